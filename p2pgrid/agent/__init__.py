@@ -1,0 +1,1 @@
+"""The daemon: its folder, its config and its trio tasks."""

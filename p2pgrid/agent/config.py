@@ -1,0 +1,98 @@
+"""node.toml: the settings of one device."""
+
+import re
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from p2pgrid.model.nodes import DEFAULT_PORT, Address, Position
+from p2pgrid.model.settings import Section, Version
+
+
+class Seed(Section, frozen=True, kw_only=True):
+    address: Annotated[str, Meta(description='Where it listens, such as "pi1.local:7447".')]
+    key: Annotated[
+        str, Meta(description="Its link key: 64 hex digits, as `status` on that node shows them.")
+    ]
+
+    def __post_init__(self) -> None:
+        _check_address("address", self.address)
+        if not re.fullmatch("[0-9a-fA-F]{64}", self.key):
+            raise ValueError("key must be 64 hex digits, as `status` on that node shows them")
+
+
+class CommandConfig(Section, frozen=True, kw_only=True, tag_field="driver", tag="command"):
+    command: Annotated[
+        list[str],
+        Meta(
+            min_length=1,
+            description='A program and its arguments, such as ["python3", "-u", "sensor.py"]. It '
+            'runs in the node\'s folder and prints lines such as {"pm25": 8.1, "pm10": 14}.',
+        ),
+    ]
+
+
+class ReplayConfig(Section, frozen=True, kw_only=True, tag_field="driver", tag="replay"):
+    file: Annotated[
+        str,
+        Meta(
+            description="The path, from the node's folder, of a tidy CSV or Parquet file. The node "
+            "plays its own station's rows."
+        ),
+    ]
+
+
+class NodeConfig(Section, frozen=True, kw_only=True):
+    version: Version = 1
+    listen: Annotated[
+        str,
+        Meta(description='Where to accept links, as "HOST:PORT". The host 0.0.0.0 is all of them.'),
+    ] = f"0.0.0.0:{DEFAULT_PORT}"
+    advertise: Annotated[
+        str | None,
+        Meta(
+            description='Where peers dial this node, such as "pi1.local:7447". Unless it is set, '
+            "they use the host that they see and the port of `listen`."
+        ),
+    ] = None
+    position: Annotated[
+        Position | None,
+        Meta(description="[latitude, longitude] in degrees, such as [51.52, -0.02], for `now`."),
+    ] = None
+    warehouse: Annotated[
+        str,
+        Meta(description="For a gateway: the path of its SQLite file, from the node's folder."),
+    ] = "warehouse.db"
+    spool_quota_mib: Annotated[
+        int,
+        Meta(
+            ge=1,
+            description="The size in MiB, 1 or more, past which the spool drops its oldest "
+            "delivered readings. Undelivered ones are never dropped.",
+        ),
+    ] = 1024
+    seeds: Annotated[
+        list[Seed],
+        Meta(description="[[seeds]] tables: members to join through. Any one of them is enough."),
+    ] = field(default_factory=list)
+    sensors: Annotated[
+        list[CommandConfig | ReplayConfig],
+        Meta(
+            description='[[sensors]] tables, each with driver = "command" and a `command` list, '
+            'or driver = "replay" and a `file`.'
+        ),
+    ] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        _check_address("listen", self.listen)
+        if self.advertise is not None and _check_address("advertise", self.advertise).is_wildcard:
+            raise ValueError("advertise must be a host that peers can dial, such as pi1.local")
+        if self.position and not self.position.is_on_earth:
+            raise ValueError("position must be [latitude, longitude], within ±90 and ±180 degrees")
+
+
+def _check_address(key: str, text: str) -> Address:
+    try:
+        return Address.parse(text)
+    except ValueError as error:
+        raise ValueError(f"{key} = {error}") from error

@@ -1,0 +1,142 @@
+"""Making a grid's folder, and a folder for each of its nodes."""
+
+import os
+import random
+import shutil
+import socket
+from pathlib import Path
+from typing import NamedTuple
+
+from p2pgrid.agent import keys, paths
+from p2pgrid.agent.config import NodeConfig, Seed
+from p2pgrid.files import toml
+from p2pgrid.files.atomic import replacing
+from p2pgrid.model.errors import UserError
+from p2pgrid.model.nodes import MAX_NAME_CHARS, Address, Position, Role, folder_safe
+from p2pgrid.model.settings import CloudSettings, GridSettings
+from p2pgrid.protocol.identity import Certificate, Identity
+
+DEFAULT_SETTINGS = GridSettings(clouds=CloudSettings(features=["no2", "pm25", "pm10"]))
+SHARED_WAREHOUSE = f"../../{paths.WAREHOUSE}"
+_MAX_SEEDS = 8
+# Below the ports that the system hands to outgoing connections.
+_PORTS = range(20_000, 32_000)
+
+
+class Enrolled(NamedTuple):
+    folder: Path
+    certificate: Certificate
+    config: NodeConfig
+
+    @property
+    def address(self) -> Address:
+        listen = Address.parse(self.config.advertise or self.config.listen)
+        return listen._replace(host="127.0.0.1") if listen.is_wildcard else listen
+
+    @property
+    def seed(self) -> Seed:
+        return Seed(address=str(self.address), key=self.certificate.link_key.hex())
+
+
+def create_grid(grid: Path) -> None:
+    if grid.exists() and (not grid.is_dir() or any(grid.iterdir())):
+        is_grid = (grid / paths.AUTHORITY).exists()
+        raise UserError(f"{grid} {'is already a grid' if is_grid else 'is not an empty folder'}")
+    (grid / paths.NODES).mkdir(parents=True)
+    (grid / paths.GRID_SETTINGS).write_text(toml.render(DEFAULT_SETTINGS), encoding="utf-8")
+    keys.create_authority(grid)
+
+
+def write_node(grid: Path, name: str, station: str, role: Role, config: NodeConfig) -> Enrolled:
+    """Gives the node its keys if it has none yet, its config, and the grid's settings."""
+    folder = grid / paths.NODES / name
+    if folder.exists():
+        _write_settings(grid, folder, config)
+        return Enrolled(folder, keys.read_identity(folder).certificate, config)
+    identity = Identity.issue(keys.read_authority(grid), name, station, role, os.urandom(64))
+    with replacing(folder) as draft:
+        draft.mkdir(mode=0o700)
+        keys.write_identity(draft, identity)
+        _write_settings(grid, draft, config)
+    return Enrolled(folder, identity.certificate, config)
+
+
+def _write_settings(grid: Path, folder: Path, config: NodeConfig) -> None:
+    (folder / paths.NODE_CONFIG).write_text(toml.render(config), encoding="utf-8")
+    shutil.copyfile(grid / paths.GRID_SETTINGS, folder / paths.GRID_SETTINGS)
+
+
+def enrol(
+    grid: Path,
+    name: str,
+    role: Role,
+    address: Address | None = None,
+    position: Position | None = None,
+    seed_names: list[str] | None = None,
+) -> Enrolled:
+    keys.read_authority(grid)
+    toml.load(grid / paths.GRID_SETTINGS, GridSettings)
+    if name != folder_safe(name):
+        raise UserError(
+            f"{name[:80]!r} cannot name a node: use up to {MAX_NAME_CHARS} printable characters, "
+            "with no slash, and no dot or space at either end"
+        )
+    others = [
+        Enrolled(f, keys.read_identity(f).certificate, toml.load(f / paths.NODE_CONFIG, NodeConfig))
+        for f in paths.node_folders(grid)
+    ]
+    taken = {entry.name.casefold() for entry in (grid / paths.NODES).iterdir()}
+    if name.casefold() in taken:
+        raise UserError(f"{grid} already has a node named {name}")
+    if address and (address.is_wildcard or not address.port):
+        raise UserError(f"peers cannot dial {address}: give the device's own name or address")
+    # A grid stays on loopback, closed to the network, until a node is given an address on it.
+    reachable = [other for other in others if not other.address.is_loopback]
+    is_local = address.is_loopback if address else not reachable
+    if role == "gateway":
+        _check_one_warehouse(others, is_local)
+    if address is None:
+        listen = Address("127.0.0.1" if is_local else "0.0.0.0", _free_port(others))
+    else:
+        listen = (
+            address if is_local else address._replace(host="::" if address.is_ipv6 else "0.0.0.0")
+        )
+    config = NodeConfig(
+        listen=str(listen),
+        advertise=str(address) if address and not is_local else None,
+        position=position,
+        warehouse=SHARED_WAREHOUSE if is_local else paths.WAREHOUSE,
+        seeds=_seeds(others if seed_names or is_local else reachable, seed_names),
+    )
+    return write_node(grid, name, name, role, config)
+
+
+def _check_one_warehouse(others: list[Enrolled], is_local: bool) -> None:
+    for other in others:
+        is_shared = is_local and other.config.warehouse == SHARED_WAREHOUSE
+        if other.certificate.role == "gateway" and not is_shared:
+            raise UserError(
+                f"{other.certificate.name} is already a gateway, and one on another machine would "
+                "split the readings between two SQLite files"
+            )
+
+
+def _seeds(candidates: list[Enrolled], names: list[str] | None) -> list[Seed]:
+    by_name = {other.certificate.name: other for other in candidates}
+    if unknown := [name for name in names or [] if name not in by_name]:
+        raise UserError(f"the seed {unknown[0]} is not enrolled in this grid")
+    gateways_first = sorted(by_name, key=lambda name: by_name[name].certificate.role != "gateway")
+    return [by_name[name].seed for name in names or gateways_first[:_MAX_SEEDS]]
+
+
+def _free_port(others: list[Enrolled]) -> int:
+    taken = {Address.parse(other.config.listen).port for other in others}
+    for port in random.sample(_PORTS, len(_PORTS)):
+        with socket.socket() as trial:
+            try:
+                trial.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        if port not in taken:
+            return port
+    raise UserError("found no free port: give one with --address")

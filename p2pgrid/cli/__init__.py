@@ -1,0 +1,49 @@
+"""The `p2pgrid` command. Each command imports what it needs when it runs, to start quickly."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from p2pgrid import __version__
+from p2pgrid.cli import clouds, enrol, export, init, now, peers, run, status, swarm
+from p2pgrid.model.errors import UserError, describe
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (
+    swarm.swarm,
+    init.init,
+    enrol.enrol,
+    run.run,
+    status.status,
+    peers.peers,
+    clouds.clouds,
+    now.now,
+    export.export,
+):
+    app.command()(command)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"p2pgrid {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """A peer-to-peer grid of air-quality sensors. To see one run: p2pgrid swarm"""
+
+
+def main() -> None:
+    # Our matrices are small: more threads only cost memory, and would not survive a fork.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="p2pgrid")
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {describe(error)}")

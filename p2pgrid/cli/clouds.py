@@ -1,0 +1,59 @@
+from pathlib import Path
+
+from p2pgrid.agent.paths import check_node_folder
+from p2pgrid.cli import output
+from p2pgrid.cli.options import Json, NodeDir, Watch
+from p2pgrid.model.quantities import label, unit
+from p2pgrid.net import control
+
+_NODES_SHOWN = 8
+
+
+def clouds(node_dir: NodeDir = Path(), json: Json = False, watch: Watch = False) -> None:
+    """Show the pollution clouds of a running node's latest window."""
+    output.follow(lambda: control.ask(check_node_folder(node_dir), "clouds"), _view, json, watch)
+
+
+def _view(node: control.Document) -> output.View:
+    if node["start"]:
+        return window_view(node)
+    when = f"Its first window ends at {node['next_end']}." if node["next_end"] else ""
+    return [output.text(f"{node['name']} has no clouds yet. {when}".strip())]
+
+
+def window_view(window: control.Document) -> output.View:
+    features = window["features"]
+    title = (
+        f"Clouds from {window['start']} to {window['end']}: "
+        f"{window['points']:,} points from {window['nodes_covered']} nodes"
+    )
+    if not window["clouds"]:
+        return [output.text(title)]
+    dirtiest_first = window["clouds"][::-1]
+    rows = [
+        [
+            cloud["name"],
+            *(
+                "-" if value is None else f"{cloud['levels'][feature]} {output.number(value)}"
+                for feature, value in zip(features, cloud["centre"], strict=True)
+            ),
+            f"{cloud['count']:,}",
+        ]
+        for cloud in dirtiest_first
+    ]
+    headings = ["Cloud", *(f"{label(name)} {unit(name)}".strip() for name in features), "Points"]
+    members = [(cloud["name"], _nodes(cloud)) for cloud in dirtiest_first]
+    return [
+        output.text(title),
+        output.table(headings, rows),
+        output.text(""),
+        output.table(["Cloud", "Nodes that lie in it"], members),
+    ]
+
+
+def _nodes(cloud: control.Document) -> str:
+    if cloud["local_to"]:
+        return f"local to {cloud['local_to']}"
+    nodes = cloud["nodes"]
+    more = f" and {len(nodes) - _NODES_SHOWN} more" if len(nodes) > _NODES_SHOWN else ""
+    return ", ".join(nodes[:_NODES_SHOWN]) + more or "none has most of its points here"

@@ -1,0 +1,39 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from p2pgrid.cli import output
+from p2pgrid.cli.options import DateOrder, Json
+from p2pgrid.model.errors import UserError
+
+
+def export(
+    source: Annotated[
+        Path,
+        typer.Argument(metavar="SOURCE", help="A warehouse, a grid's folder or a tidy data file."),
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            "--out", "-o", metavar="OUT", help="A .csv or .parquet file. [default: CSV on stdout]"
+        ),
+    ] = None,
+    date_order: DateOrder = None,
+    json: Json = False,
+) -> None:
+    """Write readings as a tidy table: time, station and a column per quantity."""
+    from p2pgrid import source as sources
+    from p2pgrid.files import export as writer
+
+    tables = sources.tables(source, date_order, output.tell)
+    if out is None or str(out) == "-":
+        if json:
+            raise UserError("--json needs -o OUT, since the table would go to stdout as well")
+        writer.write_csv(tables, sys.stdout)
+        return
+    if out.exists() and out.samefile(source):
+        raise UserError(f"{out} is the source itself: choose another name for the output")
+    document = {"rows": writer.write(tables, out), "out": str(out)}
+    output.show(document, lambda d: [output.text(f"Wrote {d['rows']:,} rows to {out}")], json)

@@ -1,0 +1,125 @@
+"""Reading a tidy table (time, station, a column per quantity) and a list of stations."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from p2pgrid.files import cells, spreadsheet
+from p2pgrid.files.cells import CellError, DateOrder
+from p2pgrid.files.sheet import Sheet, read_sheet
+from p2pgrid.model.errors import UserError
+from p2pgrid.model.nodes import Position
+from p2pgrid.model.quantities import POLLUTANTS
+from p2pgrid.model.rows import (
+    MAX_COLUMN_NAME_CHARS,
+    MAX_TEXT_CHARS,
+    Column,
+    Ints,
+    Rows,
+    Table,
+    is_column_name,
+)
+from p2pgrid.model.times import EARLIEST_US, LATEST_US
+
+_MISSING_CODES = (-99, -999, -9999)
+_ALWAYS_NUMBERS = {*POLLUTANTS, "lat", "lon"}
+# As a number, "007" would lose its zeros and a long serial number its last digits.
+_CODE = re.compile(r"0\d+|-?\d{16,}")
+
+
+def read_table(
+    path: Path, date_order: DateOrder | None = None, tell: Callable[[str], None] = lambda _: None
+) -> Table:
+    """`tell` hears of every value that is not taken as it stands."""
+    sheet = read_sheet(path, ("time", "station"))
+    times_us, stations = _times_us(sheet, date_order), _stations(sheet)
+    names = [name for name in sheet.frame.columns if name not in ("time", "station")]
+    if bad := next((name for name in names if not is_column_name(name)), None):
+        raise UserError(
+            f"{path}: the column name {bad[:60]!r} must be printable text of up to "
+            f"{MAX_COLUMN_NAME_CHARS} characters"
+        )
+    columns = _columns(sheet, names)
+    for name in POLLUTANTS.keys() & columns:
+        if (is_code := np.isin(columns[name], _MISSING_CODES)).any():
+            columns[name][is_code] = np.nan
+            tell(f"{path}: {is_code.sum()} {name} values of -99, -999 or -9999 read as missing")
+    return Table(stations, Rows(times_us, columns))
+
+
+def read_positions(path: Path) -> dict[str, Position]:
+    sheet = read_sheet(path, ("station", "lat", "lon"))
+    lat, lon = _columns(sheet, ["lat", "lon"]).values()
+    return {
+        station: Position(float(lat[row]), float(lon[row]))
+        for row, station in enumerate(_stations(sheet))
+        if not np.isnan(lat[row] + lon[row])
+    }
+
+
+def _times_us(sheet: Sheet, date_order: DateOrder | None) -> Ints:
+    frame = sheet.frame
+    if pd.api.types.is_datetime64_any_dtype(frame["time"]):
+        stamps = pd.to_datetime(frame["time"], utc=True).dt.tz_localize(None).to_numpy()
+        whole = stamps.astype("datetime64[us]")
+        times_us: Ints = whole.astype(np.int64)
+        if (is_bad := (whole != stamps) | (times_us < EARLIEST_US) | (times_us > LATEST_US)).any():
+            problem = "time is empty, finer than a microsecond, or not between 1700 and 2200"
+            raise sheet.fault(int(is_bad.argmax()), problem)
+        return times_us
+    if "date" in frame and re.match(r"\d{1,2}:", sheet.cells("time")[0][0]):
+        frame["time"] = (
+            frame.pop("date").astype("str").str.strip() + " " + frame["time"].astype("str")
+        )
+    distinct, which = sheet.cells("time")
+    with sheet.blaming("time"):
+        return cells.times_us(distinct, date_order)[which]
+
+
+def _stations(sheet: Sheet) -> NDArray[np.object_]:
+    stations = _text(sheet, "station")
+    if (is_empty := pd.isna(stations)).any():
+        raise sheet.fault(int(is_empty.argmax()), "the station is empty")
+    return stations
+
+
+def _text(sheet: Sheet, name: str) -> NDArray[np.object_]:
+    distinct, which = sheet.cells(name)
+    with sheet.blaming(name):
+        if long := next((cell for cell in distinct if len(cell) > MAX_TEXT_CHARS), None):
+            raise CellError(long, f"is over {MAX_TEXT_CHARS} characters long")
+    texts = distinct if sheet.is_typed else map(spreadsheet.unescape, distinct)
+    return np.array([text or None for text in texts], object)[which]
+
+
+def _columns(sheet: Sheet, names: list[str]) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    spelled: dict[str, tuple[list[str], Ints, set[str]]] = {}
+    for name in names:
+        series, is_required = sheet.frame[name], name in _ALWAYS_NUMBERS
+        if pd.api.types.is_float_dtype(series):
+            columns[name] = series.to_numpy(np.float64, copy=True)
+            continue
+        distinct, which = sheet.cells(name)
+        is_text = sheet.is_typed and isinstance(series.dtype, pd.StringDtype)
+        if is_required or not (is_text or any(map(_CODE.fullmatch, distinct))):
+            with sheet.blaming(name):
+                try:
+                    spelled[name] = distinct, which, cells.decimal_marks(distinct)
+                    continue
+                except CellError:
+                    if is_required:
+                        raise
+        columns[name] = _text(sheet, name)
+    settled = {mark for _, _, marks in spelled.values() if len(marks) == 1 for mark in marks}
+    for name, (distinct, which, marks) in spelled.items():
+        with sheet.blaming(name):
+            columns[name] = cells.numbers(distinct, marks, settled)[which]
+    for name, limit in (("lat", 90), ("lon", 180)):
+        if name in columns and (is_bad := np.abs(columns[name]) > limit).any():
+            raise sheet.fault(int(is_bad.argmax()), f"{name} must be in degrees, within ±{limit}")
+    return {name: columns[name] for name in names}

@@ -1,0 +1,1 @@
+"""Clustering, in numpy alone."""

@@ -1,0 +1,75 @@
+"""From readings to points, and from pieces to cloud centres."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from p2pgrid.mining.kmeans import KMeans, Pieces, merge, nearest, squared_distances
+from p2pgrid.mining.summaries import condense
+from p2pgrid.model.rows import Floats, Ints, Rows
+
+# No sensor reads this far off its scale, and squares of anything smaller stay finite.
+MAX_SCALED = 1e9
+_STARTS = 32
+_FINALISTS = 4
+_PIECES_FOR_SEARCH = 600
+
+
+def to_points(rows: Rows, features: Sequence[str], scale: Sequence[float], step_us: int) -> Floats:
+    """Scaled feature means per step, or per row if the step is 0. Empty points are left out."""
+    values = np.column_stack([rows.numbers(feature) for feature in features])
+    points = np.where(np.abs(values) <= MAX_SCALED * np.array(scale), values, np.nan) / scale
+    if step_us:
+        steps, labels = np.unique(rows.times_us // step_us, return_inverse=True)
+        points = merge(Pieces.of(points), labels, len(steps)).centres
+    measured: Floats = points[~np.isnan(points).all(axis=1)]
+    return measured
+
+
+def search(pieces: Pieces, k: int, rng: np.random.Generator) -> Floats:
+    """Promising starts for `fit`: the best distinct outcomes of many runs on a coarser summary."""
+    kmeans = KMeans(condense(pieces, _PIECES_FOR_SEARCH))
+    centres, costs = kmeans.descend(kmeans.seed(k, _STARTS, rng))
+    _, distinct = np.unique(costs.astype(np.float32), return_index=True)
+    return centres[distinct[:_FINALISTS]]
+
+
+def fit(pieces: Pieces, starts: Floats) -> Floats:
+    """The centres of the cheapest descent, cleanest first. Centres with no points are dropped."""
+    centres, costs = KMeans(pieces).descend(starts)
+    best: Floats = centres[costs.argmin()]
+    best = best[np.unique(nearest(pieces.centres, best))]
+    return best[canonical_order(best)]
+
+
+def canonical_order(centres: Floats) -> Ints:
+    order: Ints = np.lexsort([*centres.T, np.nansum(centres, axis=1)])
+    return order
+
+
+def largest_move(before: Floats, after: Floats) -> float:
+    if len(before) != len(after):
+        return np.inf
+    return float(np.sqrt(squared_distances(after, before).min(axis=0).max()))
+
+
+def average_clusters(descriptions: Sequence[Pieces]) -> tuple[Pieces, list[Ints]]:
+    """The paper's update: count-weighted means of the nodes' corresponding clusters.
+
+    The paper does not say which clusters correspond. Here each description is paired with those
+    before it, closest pairs first. Returns the means, and where each description's clusters went.
+    """
+    anchors = np.empty((0, descriptions[0].centres.shape[1]))
+    places: list[Ints] = []
+    for description in descriptions:
+        place = np.full(len(description.counts), -1)
+        distances = squared_distances(description.centres, anchors)
+        for _ in range(min(distances.shape)):
+            anchor, cluster = np.unravel_index(distances.argmin(), distances.shape)
+            place[cluster] = anchor
+            distances[anchor, :] = distances[:, cluster] = np.inf
+        unpaired = place < 0
+        place[unpaired] = len(anchors) + np.arange(unpaired.sum())
+        anchors = np.vstack([anchors, description.centres[unpaired]])
+        places.append(place)
+    return merge(Pieces.join(descriptions), np.concatenate(places), len(anchors)), places

@@ -1,0 +1,1 @@
+"""The nouns that every layer shares: quantities, times, rows, nodes and settings."""

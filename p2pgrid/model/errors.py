@@ -1,0 +1,34 @@
+"""Failures that are not bugs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class UserError(Exception):
+    """Something that the user can put right. The message is one line and names the cause."""
+
+
+class MalformedError(Exception):
+    """Bytes from a peer or a stored file that break the format."""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wrap the import of an optional dependency, so that its absence prints the install line."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"{purpose} needs {error.name}. In the p2pgrid checkout, run: pip install '.[{extra}]'"
+        ) from error
+
+
+def describe(error: UserError | OSError) -> str:
+    """One line, whatever a file name or a library put in it."""
+    if isinstance(error, OSError) and error.filename:
+        return printable(f"{error.filename}: {error.strerror}")
+    return printable(str(error))
+
+
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else " " for char in text)

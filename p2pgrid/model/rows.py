@@ -1,0 +1,132 @@
+"""One station's readings as columns, and the packed form in which they travel and rest."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple, Self
+
+import msgpack
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from p2pgrid.model.errors import MalformedError
+from p2pgrid.model.times import EARLIEST_US, LATEST_US
+
+FORMAT_VERSION = 1
+MAX_COLUMNS = 200
+MAX_COLUMN_NAME_CHARS = 100
+MAX_TEXT_CHARS = 1000
+BATCH_ROWS = 4096
+BATCH_BYTES = 256 * 1024
+_MAX_UNPACKED_BYTES = 8 * 1024 * 1024
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+# Missing is NaN in a column of numbers and None in a column of text.
+Column = Floats | NDArray[np.object_]
+
+_Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARS)]
+_Columns = Annotated[dict[str, bytes | list[_Text | None]], msgspec.Meta(max_length=MAX_COLUMNS)]
+_Packed = tuple[Annotated[int, msgspec.Meta(ge=1, le=FORMAT_VERSION)], bytes, _Columns]
+
+
+def is_column_name(name: str) -> bool:
+    reserved = name.lower() in ("time", "station")
+    return 0 < len(name) <= MAX_COLUMN_NAME_CHARS and name.isprintable() and not reserved
+
+
+def is_text(column: Column) -> bool:
+    return column.dtype == object
+
+
+@dataclass(frozen=True)
+class Rows:
+    times_us: Ints
+    columns: dict[str, Column]
+
+    def __len__(self) -> int:
+        return len(self.times_us)
+
+    def __getitem__(self, which: slice | Ints | NDArray[np.bool_]) -> "Rows":
+        return Rows(self.times_us[which], {name: v[which] for name, v in self.columns.items()})
+
+    def numbers(self, name: str) -> Floats:
+        """A column's numbers, all NaN if it is absent or holds text."""
+        column = self.columns.get(name)
+        if column is None or is_text(column):
+            return np.full(len(self), np.nan)
+        return np.asarray(column, np.float64)
+
+    @classmethod
+    def join(cls, parts: Sequence["Rows"]) -> Self:
+        columns: dict[str, Column] = {}
+        for name in dict.fromkeys(name for part in parts for name in part.columns):
+            if all(name in part.columns and is_text(part.columns[name]) for part in parts):
+                columns[name] = np.concatenate([p.columns[name] for p in parts], dtype=np.object_)
+            else:
+                columns[name] = np.concatenate([part.numbers(name) for part in parts])
+        return cls(np.concatenate([np.empty(0, np.int64), *(p.times_us for p in parts)]), columns)
+
+    @property
+    def size_bytes(self) -> int:
+        """An upper bound on the packed size of the values."""
+        return self.times_us.nbytes + sum(
+            sum(4 * len(cell or "") + 3 for cell in column) if is_text(column) else column.nbytes
+            for column in self.columns.values()
+        )
+
+    def batches(self) -> Iterator["Rows"]:
+        """Consecutive slices that each fit in a message."""
+        for start in range(0, len(self), BATCH_ROWS):
+            batch = self[start : start + BATCH_ROWS]
+            if len(batch) > 1 and batch.size_bytes > BATCH_BYTES:
+                yield from batch[: len(batch) // 2].batches()
+                yield from batch[len(batch) // 2 :].batches()
+            else:
+                yield batch
+
+    def pack(self) -> bytes:
+        # Regular sampling makes the steps between times constant, and so nearly free.
+        steps = np.diff(self.times_us, prepend=0).astype("<i8").tobytes()
+        columns = {
+            name: column.tolist() if is_text(column) else column.astype("<f8").tobytes()
+            for name, column in self.columns.items()
+        }
+        return zlib.compress(msgpack.packb([FORMAT_VERSION, steps, columns]), 1)
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        try:
+            inflater = zlib.decompressobj()
+            body = inflater.decompress(packed, _MAX_UNPACKED_BYTES)
+            if not inflater.eof:
+                raise ValueError("cut short or too large")
+            _, steps, raw = msgspec.convert(msgpack.unpackb(body), _Packed, builtin_types=[bytes])
+            times_us = np.frombuffer(steps, "<i8").cumsum()
+            columns: dict[str, Column] = {
+                name: np.frombuffer(v, "<f8") if isinstance(v, bytes) else np.array(v, object)
+                for name, v in raw.items()
+            }
+        except (ValueError, zlib.error, msgspec.ValidationError) as error:
+            raise MalformedError(f"unreadable rows: {error}") from error
+        if not all(is_column_name(name) and len(v) == len(times_us) for name, v in columns.items()):
+            raise MalformedError("a column has a bad name or length")
+        if ((times_us < EARLIEST_US) | (times_us > LATEST_US)).any():
+            raise MalformedError("a time is out of range")
+        return cls(times_us, columns)
+
+
+class Table(NamedTuple):
+    """Rows from any number of stations."""
+
+    stations: NDArray[np.object_]
+    rows: Rows
+
+    def by_station(self) -> dict[str, Rows]:
+        """Each station's rows, in time order."""
+        numbers: dict[str, int] = {}
+        codes = np.array([numbers.setdefault(name, len(numbers)) for name in self.stations])
+        order = np.lexsort([self.rows.times_us, codes])
+        parts = np.split(order, np.bincount(codes).cumsum()[:-1])
+        return {name: self.rows[parts[numbers[name]]] for name in sorted(numbers)}

@@ -1,0 +1,192 @@
+"""Settings that a whole grid shares.
+
+A field's description is its documentation: it is the comment in a written config file, and the
+advice in the error for a wrong value.
+"""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from p2pgrid.model.quantities import POLLUTANTS, canonical
+from p2pgrid.model.times import DURATION_PATTERN, duration_us
+
+MAX_FEATURES = 12
+MAX_K = 32
+MAX_OVERLAP = 60
+
+Method = Literal["waves", "paper"]
+Version = Annotated[Literal[1], Meta(description="The version of this file's format: 1.")]
+Moment = Annotated[datetime, Meta(tz=True)]
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A table of a config file."""
+
+
+class CloudSettings(Section, frozen=True, kw_only=True):
+    features: Annotated[
+        list[str],
+        Meta(
+            max_length=MAX_FEATURES,
+            description=f'Up to {MAX_FEATURES} quantities to cluster, such as ["no2", "pm10"]. '
+            "A node that lacks some of them still takes part.",
+        ),
+    ] = field(default_factory=list)
+    k: Annotated[
+        int, Meta(ge=1, le=MAX_K, description=f"How many clouds to find, from 1 to {MAX_K}.")
+    ] = 3
+    iens: Annotated[
+        int,
+        Meta(
+            ge=1,
+            le=32,
+            description="How many random peers a node polls at a time, from 1 to 32. "
+            "More agree sooner and send more.",
+        ),
+    ] = 2
+    method: Annotated[
+        Method,
+        Meta(
+            description='"waves" reaches the answer of a central k-means, on every node. '
+            '"paper" averages centres with the IENS alone, so each node has its own answer.'
+        ),
+    ] = "waves"
+    window: Annotated[
+        str,
+        Meta(
+            pattern=f"^({DURATION_PATTERN}|all)$",
+            description='The span of data behind each set of clouds, such as "90s", "30m", "1h", '
+            '"1d" or "1w". A swarm also takes "all".',
+        ),
+    ] = "15m"
+    every: Annotated[
+        str,
+        Meta(
+            pattern=f"^({DURATION_PATTERN}|window)$",
+            description='How often a window starts: "window" for end to end, or a shorter '
+            'duration such as "5m" to overlap them.',
+        ),
+    ] = "window"
+    step: Annotated[
+        str,
+        Meta(
+            pattern=f"^({DURATION_PATTERN}|row)$",
+            description='Readings are averaged over this duration, such as "1m", to make a point. '
+            'With "row", each reading is a point.',
+        ),
+    ] = "1m"
+    delta: Annotated[
+        float,
+        Meta(
+            ge=1e-9,
+            le=1,
+            description="Clustering stops once no centre moves further than this, in units of "
+            "scale, from 1e-9 to 1. Smaller is more exact and takes more waves.",
+        ),
+    ] = 0.002
+    deadline_s: Annotated[
+        float,
+        Meta(
+            gt=0,
+            le=86_400,
+            description="Seconds to wait for a silent node before clustering without it, "
+            "above 0 and up to 86400.",
+        ),
+    ] = 30.0
+    scale: Annotated[
+        dict[str, Annotated[float, Meta(ge=1e-9, le=1e18)]],
+        Meta(
+            description="What counts as High for a feature: a positive number in its own unit, "
+            "such as no2 = 40. Half of it is Middle. Features are divided by it, so it also sets "
+            "their weight. Pollutants have defaults."
+        ),
+    ] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if len(set(self.feature_names)) < len(self.features):
+            raise ValueError("features names a quantity twice; list each once")
+        if self.every != "window" and (
+            self.window == "all"
+            or not 1 <= duration_us(self.window) / duration_us(self.every) <= MAX_OVERLAP
+        ):
+            raise ValueError(
+                f'every must be "window", or from 1/{MAX_OVERLAP} of window to all of it'
+            )
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [canonical(feature) for feature in self.features]
+
+    @property
+    def known_scales(self) -> dict[str, float]:
+        defaults = {name: pollutant.scale for name, pollutant in POLLUTANTS.items()}
+        return defaults | {canonical(name): value for name, value in self.scale.items()}
+
+
+class GossipSettings(Section, frozen=True, kw_only=True):
+    probe_interval_s: Annotated[
+        float,
+        Meta(
+            ge=0.05,
+            le=600,
+            description="Seconds between a node's checks on a peer, from 0.05 to 600. Timeouts "
+            "are multiples of it. Shorter finds failures sooner and sends more.",
+        ),
+    ] = 1.0
+    poll_interval_s: Annotated[
+        float,
+        Meta(
+            ge=0.005,
+            le=600,
+            description="The shortest gap between polls for summaries, in seconds, from 0.005 "
+            "to 600. A node polls ever more slowly while it hears nothing new.",
+        ),
+    ] = 0.2
+    delivery_interval_s: Annotated[
+        float,
+        Meta(
+            ge=0,
+            le=86_400,
+            description="Seconds that readings gather before they go to a gateway, from 0 to "
+            "86400. Longer makes larger batches and fewer bytes.",
+        ),
+    ] = 1.0
+
+
+class ReplaySettings(Section, frozen=True, kw_only=True):
+    start: Annotated[Moment, Meta(description="The time of the first row, with its offset.")]
+    end: Annotated[Moment, Meta(description="The time of the last row, with its offset.")]
+    begins: Annotated[Moment, Meta(description="The clock time at which the first row is due.")]
+    duration_s: Annotated[
+        float, Meta(ge=0, le=1e9, description="Seconds to spread the rows over; 0 for full speed.")
+    ]
+    nodes: Annotated[list[str], Meta(description="The names of the nodes that a window waits for.")]
+
+
+class GridSettings(Section, frozen=True, kw_only=True):
+    version: Version = 1
+    clouds: Annotated[
+        CloudSettings,
+        Meta(description="A [clouds] table. Nodes cluster together only if theirs agree."),
+    ]
+    gossip: Annotated[GossipSettings, Meta(description="A [gossip] table of timers.")] = field(
+        default_factory=GossipSettings
+    )
+    replay: Annotated[
+        ReplaySettings | None,
+        Meta(description="A [replay] table, which `swarm` writes: time is the data's own."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if not self.clouds.features:
+            raise ValueError('clouds.features must list what to cluster, such as ["no2", "pm10"]')
+        for feature in self.clouds.feature_names:
+            if feature not in self.clouds.known_scales:
+                raise ValueError(
+                    f"clouds.features has {feature!r}, which is not one of "
+                    f"{', '.join(POLLUTANTS)}; correct it, or give it a value under [clouds.scale]"
+                )
+        if self.clouds.window == "all" and self.replay is None:
+            raise ValueError('clouds.window can be "all" only in a swarm; use one such as "1h"')

@@ -1,0 +1,1 @@
+"""Sockets: encrypted links between nodes, and a node's local control socket."""

@@ -1,0 +1,310 @@
+"""Who a node talks to: a small, slowly reshuffled random set of two-way links.
+
+- Nothing is served on a connection until its Hello has shown a certificate of this grid for the
+  very key that the transport authenticated.
+- Sending to a member that has no link dials one. Spare links are closed later, oldest first.
+- Seeds and lost members are dialled for ever, with back-off, which is what heals a partition.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from p2pgrid.model.errors import MalformedError
+from p2pgrid.model.nodes import Address
+from p2pgrid.protocol import messages
+from p2pgrid.protocol.agenda import Agenda, Connection, Dial, HangUp, Send
+from p2pgrid.protocol.members import Member, Members
+from p2pgrid.protocol.messages import Bye, Hello, Message, Rumour, Run, State
+
+# Times here count probe intervals.
+_RESHUFFLE_EVERY = 120
+_YOUNG_FOR = 10
+_MAX_DIAL_TIME = 10
+_MAX_BACKOFF = 30
+_MAX_BACKOFF_WHEN_ALONE = 4
+_MAX_BACKOFF_IF_LIVE = 600
+_MAX_QUEUED = 16
+_MAX_UNANSWERED_PROBES = 2
+
+
+class Contact(NamedTuple):
+    address: Address
+    link_key: bytes
+
+
+@dataclass(eq=False)
+class Link:
+    connection: Connection
+    link_key: bytes
+    opened_at: float
+    # Set on a link that we dialled.
+    contact: Contact | None = None
+    member: Member | None = None
+    queued: list[tuple[Run, bytes]] = field(default_factory=list)
+    unanswered_probes: int = 0
+
+
+class Links:
+    def __init__(
+        self,
+        agenda: Agenda,
+        members: Members,
+        seeds: Sequence[Contact],
+        wanted: int,
+        interval_s: float,
+        port_to_publish: int | None,
+    ) -> None:
+        """`port_to_publish` is given if our host has to be learned from what peers see."""
+        self._agenda = agenda
+        self._members = members
+        self.seeds = [seed for seed in seeds if seed.link_key != members.me.certificate.link_key]
+        self._wanted = wanted
+        self._interval_s = interval_s
+        self._port_to_publish = port_to_publish
+        self._links: dict[Connection, Link] = {}
+        self._by_run: dict[Run, list[Link]] = {}
+        self._dialling: dict[Contact, Link] = {}
+        self._failures: Counter[Contact] = Counter()
+        self._failed_at: dict[Contact, float] = {}
+        self._numbers = itertools.count()
+        self._reshuffle_at = agenda.now + _RESHUFFLE_EVERY * interval_s * (1 + agenda.rng.random())
+        self.kept: Member | None = None
+        self.dropped: Counter[str] = Counter()
+        self.traffic: Counter[str] = Counter()
+        self.on_message: Callable[[Member, Message], None] = lambda member, message: None
+        self.on_dialled: Callable[[Member], None] = lambda member: None
+        self.on_lost: Callable[[Member], None] = lambda member: None
+        members.listeners.append(self._member_changed)
+
+    @property
+    def neighbours(self) -> list[Member]:
+        return [links[0].member for links in self._by_run.values() if links[0].member]
+
+    def is_linked(self, member: Member) -> bool:
+        return member.run in self._by_run
+
+    def send(self, member: Member, message: Message) -> None:
+        """At most once: whoever needs an answer sets a timer."""
+        if member is self._members.me:
+            self._agenda.after(0, lambda: self.on_message(member, message))
+        elif links := self._by_run.get(member.run):
+            self._transmit(links[-1].connection, messages.encode(message))
+        elif contact := _contact_of(member):
+            link = self._dial(contact)
+            if len(link.queued) < _MAX_QUEUED:
+                link.queued.append((member.run, messages.encode(message)))
+
+    def _transmit(self, connection: Connection, payload: bytes) -> None:
+        self.traffic["messages_sent"] += 1
+        self.traffic["bytes_sent"] += len(payload)
+        self._agenda.emit(Send(connection, payload))
+
+    def receive(self, connection: Connection, link_key: bytes, host: str, payload: bytes) -> None:
+        self.traffic["messages_received"] += 1
+        self.traffic["bytes_received"] += len(payload)
+        link = self._links.get(connection)
+        if link and link.link_key != link_key:
+            # Any client can claim a routing id. Only the key says who is there.
+            self.closed(connection)
+            link = None
+        if len(payload) > messages.MAX_MESSAGE_BYTES:
+            self.drop("oversized", host, f"{len(payload)} bytes")
+        elif link and link.member:
+            self._serve(link, link.member, payload)
+        elif link or isinstance(connection, bytes):
+            self._greet(link or Link(connection, link_key, self._agenda.now), host, payload)
+
+    def _serve(self, link: Link, member: Member, payload: bytes) -> None:
+        link.unanswered_probes = 0
+        try:
+            message = messages.decode(payload)
+            if isinstance(message, Bye):
+                self._remove(link)
+            else:
+                self.on_message(member, message)
+        except MalformedError as error:
+            self.drop("malformed", member.name, str(error))
+
+    def _greet(self, link: Link, host: str, payload: bytes) -> None:
+        try:
+            hello = messages.decode(payload)
+            if not isinstance(hello, Hello):
+                raise MalformedError("no certificate was shown")
+            certificate, record = self._members.authenticate(hello.record)
+            if certificate.link_key != link.link_key:
+                raise MalformedError("the certificate is for another key")
+        except MalformedError as error:
+            self._turn_away(link, host, error)
+            return
+        state = State.LEFT if record.left else State.ALIVE
+        self._members.hear(Rumour(record.run, record.incarnation, state, None, hello.record))
+        member = self._members.by_run.get(record.run)
+        if member is None or member is self._members.me:
+            return
+        self._learn_own_host(hello.your_host)
+        link.member = member
+        self._links[link.connection] = link
+        self._by_run.setdefault(member.run, []).append(link)
+        if link.contact is None:
+            self._say_hello(link, host)
+            return
+        del self._dialling[link.contact]
+        self._failures.pop(link.contact, None)
+        self._failed_at.pop(link.contact, None)
+        for run, queued in link.queued:
+            if run == member.run:
+                self._transmit(link.connection, queued)
+        link.queued.clear()
+        self.on_dialled(member)
+
+    def _turn_away(self, link: Link, host: str, error: MalformedError) -> None:
+        if any(m.certificate.link_key == link.link_key for m in self._members.by_name.values()):
+            if isinstance(error, messages.WrongVersionError):
+                self.drop("malformed", host, str(error))
+            # Otherwise this is a member on a link that we gave up: tell it to dial again.
+            self._transmit(link.connection, messages.encode(Bye()))
+        else:
+            self.drop("unenrolled", host, str(error))
+
+    def drop(self, reason: str, sender: str, detail: str) -> None:
+        self.dropped[reason] += 1
+        count = self.dropped[reason]
+        if count.bit_count() == 1:  # Powers of two: a flood cannot fill the log.
+            self._agenda.warning(
+                "message dropped", reason=reason, sender=sender, detail=detail[:200], count=count
+            )
+
+    def _say_hello(self, link: Link, their_host: str) -> None:
+        hello = Hello(self._members.me.signed_record, their_host)
+        self._transmit(link.connection, messages.encode(hello))
+
+    def _learn_own_host(self, host: str) -> None:
+        if self._port_to_publish is None:
+            return
+        try:
+            seen = Address.parse(str(Address(host, self._port_to_publish)))
+        except ValueError:
+            return
+        current = self._members.me.address
+        # Peers may see us differently, so we take a new view only after losing all of them.
+        if seen != current and (
+            current is None or not self._by_run or (current.is_loopback and not seen.is_loopback)
+        ):
+            self._members.announce(address=str(seen))
+
+    def _dial(self, contact: Contact) -> Link:
+        if contact not in self._dialling:
+            number = next(self._numbers)
+            link = Link(number, contact.link_key, self._agenda.now, contact)
+            self._links[number] = self._dialling[contact] = link
+            self._agenda.emit(Dial(number, *contact))
+            self._say_hello(link, contact.address.host)
+            patience = min(_MAX_DIAL_TIME, 2 + self._failures[contact])
+            self._agenda.after(patience * self._interval_s, lambda: self._dial_expired(link))
+        return self._dialling[contact]
+
+    def _dial_expired(self, link: Link) -> None:
+        if link.member is None:
+            self.closed(link.connection)
+
+    def closed(self, connection: Connection) -> None:
+        """The connection is gone, and the other end did not say goodbye."""
+        link = self._links.get(connection)
+        if link is None:
+            return
+        self._remove(link)
+        if link.member and not self.is_linked(link.member):
+            self.on_lost(link.member)
+        elif link.member is None and link.contact:
+            self._failures[link.contact] += 1
+            self._failed_at[link.contact] = self._agenda.now
+            if not self._by_run and self._failures[link.contact].bit_count() == 1:
+                self._agenda.warning(
+                    "no answer: is it running, reachable and of this grid?",
+                    address=str(link.contact.address),
+                )
+
+    def _remove(self, link: Link) -> None:
+        del self._links[link.connection]
+        self._agenda.emit(HangUp(link.connection))
+        if link.member:
+            self._by_run[link.member.run].remove(link)
+            if not self._by_run[link.member.run]:
+                del self._by_run[link.member.run]
+        elif link.contact:
+            del self._dialling[link.contact]
+
+    def _hang_up(self, link: Link) -> None:
+        self._transmit(link.connection, messages.encode(Bye()))
+        self._remove(link)
+
+    def probe_unanswered(self, member: Member) -> None:
+        """A connection can die without a sound, so one that stays silent is given up."""
+        for link in list(self._by_run.get(member.run, ())):
+            link.unanswered_probes += 1
+            if link.unanswered_probes >= _MAX_UNANSWERED_PROBES:
+                self._hang_up(link)
+
+    def _member_changed(self, member: Member) -> None:
+        if not member.is_live:
+            for link in list(self._by_run.get(member.run, ())):
+                self._hang_up(link)
+
+    def _may_dial(self, contact: Contact, max_backoff: int) -> bool:
+        if contact in self._dialling:
+            return False
+        if contact not in self._failed_at:
+            return True
+        backoff = min(2 ** min(self._failures[contact] - 1, 16) - 1, max_backoff)
+        return self._agenda.now >= self._failed_at[contact] + backoff * self._interval_s
+
+    def tend(self) -> list[Member]:
+        """Dial lost peers and close a spare link. Returns the members to start new links with."""
+        self._dial_the_lost()
+        now, rng = self._agenda.now, self._agenda.rng
+        ours = [
+            link
+            for link in self._links.values()
+            if link.contact and link.member and link.member is not self.kept
+        ]
+        if len(ours) > self._wanted and now - ours[0].opened_at > _YOUNG_FOR * self._interval_s:
+            self._hang_up(ours[0])
+        shortfall = self._wanted - len(ours)
+        if now >= self._reshuffle_at:
+            self._reshuffle_at = now + _RESHUFFLE_EVERY * self._interval_s
+            shortfall = max(shortfall, 1)
+        if shortfall <= 0:
+            return []
+        strangers = [
+            member
+            for member in self._members.by_name.values()
+            if member.state is State.ALIVE
+            and member is not self._members.me
+            and not self.is_linked(member)
+            and (contact := _contact_of(member))
+            and self._may_dial(contact, _MAX_BACKOFF_IF_LIVE)
+        ]
+        return rng.sample(strangers, min(shortfall, len(strangers)))
+
+    def _dial_the_lost(self) -> None:
+        known = self._members.by_name.values()
+        lost = [contact for m in known if not m.is_live and (contact := _contact_of(m))]
+        # A seed's own address may be one that we cannot reach, so alone we try all seeds again.
+        live_keys = {m.certificate.link_key for m in known if m.is_live and self._by_run}
+        lost += [seed for seed in self.seeds if seed.link_key not in live_keys]
+        max_backoff, at_once = (_MAX_BACKOFF, 1) if self._by_run else (_MAX_BACKOFF_WHEN_ALONE, 4)
+        due = [contact for contact in dict.fromkeys(lost) if self._may_dial(contact, max_backoff)]
+        for contact in self._agenda.rng.sample(due, min(at_once, len(due))):
+            self._dial(contact)
+
+    def contacts(self) -> list[Contact]:
+        """Our neighbours, worth remembering as a way back in after a restart."""
+        return [contact for member in self.neighbours if (contact := _contact_of(member))]
+
+
+def _contact_of(member: Member) -> Contact | None:
+    address = member.address
+    return Contact(address, member.certificate.link_key) if address else None

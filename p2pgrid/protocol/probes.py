@@ -1,0 +1,158 @@
+"""The failure detector: SWIM's direct and indirect probes, with Lifeguard's additions.
+
+- Neighbours are probed in turn. One whose link breaks, or that is accused, is probed at once.
+- With no direct answer in half an interval, three neighbours are asked to try.
+- A node that is accused, or hears not even a nack from its helpers, doubts itself and slows down.
+- A suspect is told so before it is probed, which lets it refute at once.
+"""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from p2pgrid.protocol.agenda import Agenda, Timer
+from p2pgrid.protocol.gossip import Gossiper
+from p2pgrid.protocol.links import Links
+from p2pgrid.protocol.members import Member, Members
+from p2pgrid.protocol.messages import Ack, Nack, Ping, PingRequest, Run, State
+
+_HELPERS = 3
+_MAX_SELF_DOUBT = 7
+
+
+@dataclass
+class _Probe:
+    target: Member
+    incarnation: int
+    timer: Timer
+    # Who asked us to probe on their behalf, and their number for it.
+    asked_by: tuple[Member, int] | None
+    helpers: list[Member] = field(default_factory=list)
+    nacks: int = 0
+
+
+class Prober:
+    def __init__(
+        self, agenda: Agenda, members: Members, links: Links, gossiper: Gossiper, interval_s: float
+    ) -> None:
+        self._agenda = agenda
+        self._members = members
+        self._links = links
+        self._gossiper = gossiper
+        self._interval_s = interval_s
+        self._probes: dict[int, _Probe] = {}
+        self._numbers = itertools.count()
+        self._turns: list[Member] = []
+        self._probing: set[Run] = set()
+        self.self_doubt = 0
+        links.on_dialled = links.on_lost = self._probe
+        gossiper.on_joined = self._tend_links
+        members.on_accused = lambda: self._doubt(+1)
+        members.listeners.append(self._member_changed)
+        agenda.after(0, self._tick)
+
+    @property
+    def _period_s(self) -> float:
+        return self._interval_s * (1 + self.self_doubt)
+
+    def _doubt(self, change: int) -> None:
+        self.self_doubt = min(max(self.self_doubt + change, 0), _MAX_SELF_DOUBT)
+
+    def _tick(self) -> None:
+        self._tend_links()
+        self._turns = [member for member in self._turns if self._links.is_linked(member)]
+        if not self._turns:
+            self._turns = self._links.neighbours
+            self._agenda.rng.shuffle(self._turns)
+        if self._turns:
+            self._probe(self._turns.pop())
+        period_s = self._period_s if self._links.neighbours else self._interval_s
+        self._agenda.after(period_s * self._agenda.rng.uniform(0.9, 1.1), self._tick)
+
+    def _tend_links(self) -> None:
+        # A new link starts as a probe, so a dead member that nobody is linked to is still found.
+        for stranger in self._links.tend():
+            self._probe(stranger)
+
+    def _member_changed(self, member: Member) -> None:
+        is_unchecked = member.state is State.SUSPECT and self._members.me.run not in member.accusers
+        if is_unchecked and self._links.is_linked(member):
+            self._probe(member)
+
+    def _probe(self, target: Member) -> None:
+        if target.run not in self._probing:
+            self._probing.add(target.run)
+            self._ping(target, self._period_s / 2, self._ask_helpers, None)
+
+    def _ping(
+        self,
+        target: Member,
+        timeout_s: float,
+        on_timeout: Callable[[int], None],
+        asked_by: tuple[Member, int] | None,
+    ) -> None:
+        number = next(self._numbers)
+        timer = self._agenda.after(timeout_s, lambda: on_timeout(number))
+        self._probes[number] = _Probe(target, target.record.incarnation, timer, asked_by)
+        if target.state is not State.ALIVE:
+            self._gossiper.tell(target, [target])
+        self._links.send(target, Ping(number))
+
+    def _ask_helpers(self, number: int) -> None:
+        probe = self._probes[number]
+        others = [
+            member
+            for member in self._links.neighbours
+            if member is not probe.target and member.state is State.ALIVE
+        ]
+        probe.helpers = self._agenda.rng.sample(others, min(_HELPERS, len(others)))
+        for helper in probe.helpers:
+            self._links.send(helper, PingRequest(number, probe.target.run))
+        probe.timer = self._agenda.after(self._period_s, lambda: self._unanswered(number))
+
+    def _unanswered(self, number: int) -> None:
+        probe = self._probes.pop(number)
+        self._doubt(max(0, len(probe.helpers) - probe.nacks))
+        self._links.probe_unanswered(probe.target)
+        if probe.target.record.incarnation == probe.incarnation:
+            self._members.suspect(probe.target, self._members.me.run)
+        self._probing.discard(probe.target.run)
+
+    def _nack(self, number: int) -> None:
+        probe = self._probes[number]
+        if probe.asked_by:
+            asker, their_number = probe.asked_by
+            self._links.send(asker, Nack(their_number))
+        # A late answer is still worth passing on.
+        probe.timer = self._agenda.after(self._period_s, lambda: self._forget(number))
+
+    def _forget(self, number: int) -> None:
+        del self._probes[number]
+
+    def receive(self, sender: Member, message: Ping | PingRequest | Ack | Nack) -> None:
+        if isinstance(message, Ping):
+            self._links.send(sender, Ack(message.probe, self._members.digest))
+        elif isinstance(message, PingRequest):
+            if target := self._members.by_run.get(message.target):
+                self._ping(target, 0.7 * self._interval_s, self._nack, (sender, message.probe))
+            else:
+                self._links.send(sender, Nack(message.probe))
+        elif probe := self._probes.get(message.probe):
+            if isinstance(message, Nack):
+                probe.nacks += sender in probe.helpers
+            elif sender is probe.target or sender in probe.helpers:
+                self._answered(message.probe, sender, message.roster_digest)
+
+    def _answered(self, number: int, sender: Member, roster_digest: int | None) -> None:
+        probe = self._probes.pop(number)
+        probe.timer.cancel()
+        if probe.asked_by:
+            asker, their_number = probe.asked_by
+            self._links.send(asker, Ack(their_number, None))
+            return
+        self._probing.discard(probe.target.run)
+        self._doubt(-1)
+        if roster_digest is None:
+            self._links.probe_unanswered(probe.target)
+        else:
+            self._gossiper.compare(sender, roster_digest)

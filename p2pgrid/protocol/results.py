@@ -1,0 +1,197 @@
+"""A window's clouds: what they rest on, how rivals are ordered, and how they are named."""
+
+import hashlib
+from functools import cached_property
+from typing import Annotated, Self
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from p2pgrid.mining.clouds import MAX_SCALED
+from p2pgrid.model.quantities import Level, level
+from p2pgrid.model.rows import MAX_COLUMN_NAME_CHARS, Floats, Ints
+from p2pgrid.model.settings import MAX_FEATURES, MAX_K, GridSettings, Method
+from p2pgrid.model.times import EARLIEST_US, LATEST_US, duration_us, iso, to_us
+from p2pgrid.protocol.identity import Name
+
+LAST_WAVE = 250
+MAX_POINTS_PER_NODE = 10**9
+_LOCAL_SHARE = 0.9
+_A_MONDAY_US = -duration_us("3d")
+_LONGEST_US = LATEST_US - EARLIEST_US + 1
+_MIDDLE_NAMES = ("Yellow", "Orange", "Green", "Purple", "Brown", "Pink", "Teal", "Grey")
+
+WindowStart = Annotated[int, Meta(ge=EARLIEST_US - _LONGEST_US, le=LATEST_US)]
+_Span = Annotated[int, Meta(ge=1, le=_LONGEST_US)]
+_Scaled = Annotated[float, Meta(ge=-2 * MAX_SCALED, le=2 * MAX_SCALED)]
+
+
+def _fingerprint(*parts: object) -> bytes:
+    return hashlib.blake2b(msgspec.msgpack.encode(parts), digest_size=8).digest()
+
+
+class Basis(Struct, frozen=True, array_like=True, dict=True):
+    """Everything on which two nodes must agree before their summaries can be combined."""
+
+    features: Annotated[
+        tuple[Annotated[str, Meta(max_length=MAX_COLUMN_NAME_CHARS)], ...],
+        Meta(min_length=1, max_length=MAX_FEATURES),
+    ]
+    scale: tuple[Annotated[float, Meta(gt=0, le=1e18)], ...]
+    k: Annotated[int, Meta(ge=1, le=MAX_K)]
+    method: Method
+    length_us: _Span
+    every_us: _Span
+    origin_us: int
+    step_us: int
+    delta: float
+    # The size of the IENS changes the answer of the paper's method, and not of ours.
+    paper_iens: int
+
+    @classmethod
+    def of(cls, grid: GridSettings) -> Self:
+        clouds = grid.clouds
+        if grid.replay and clouds.window == "all":
+            origin_us = to_us(grid.replay.start)
+            length_us = to_us(grid.replay.end) + 1 - origin_us
+        else:
+            origin_us, length_us = _A_MONDAY_US, duration_us(clouds.window)
+        return cls(
+            tuple(clouds.feature_names),
+            tuple(float(clouds.known_scales[name]) for name in clouds.feature_names),
+            clouds.k,
+            clouds.method,
+            length_us,
+            length_us if clouds.every == "window" else duration_us(clouds.every),
+            origin_us,
+            0 if clouds.step == "row" else duration_us(clouds.step),
+            clouds.delta,
+            clouds.iens if clouds.method == "paper" else 0,
+        )
+
+    @cached_property
+    def digest(self) -> bytes:
+        return _fingerprint(self)
+
+    def is_start(self, time_us: int) -> bool:
+        return (time_us - self.origin_us) % self.every_us == 0
+
+    def starts_covering(self, times_us: Ints) -> list[int]:
+        starts = times_us - (times_us - self.origin_us) % self.every_us
+        found: set[int] = set()
+        while len(starts):
+            found.update(np.unique(starts).tolist())
+            still_inside = starts - self.every_us + self.length_us > times_us
+            starts, times_us = starts[still_inside] - self.every_us, times_us[still_inside]
+        return sorted(found)
+
+
+class Result(Struct, frozen=True, array_like=True, dict=True):
+    basis: Basis
+    start_us: WindowStart
+    wave: Annotated[int, Meta(ge=0, le=LAST_WAVE)]
+    final: bool
+    centres: list[list[_Scaled]]
+    # False where none of a cloud's points had the feature, so that its centre there means nothing.
+    measured: list[list[bool]]
+    # Each covered node's points in each cloud.
+    nodes: dict[Name, list[Annotated[int, Meta(ge=0, le=MAX_POINTS_PER_NODE)]]]
+
+    def __post_init__(self) -> None:
+        clouds, features = len(self.centres), len(self.basis.features)
+        if (
+            clouds > self.basis.k
+            or len(self.measured) != clouds
+            or len(self.basis.scale) != features
+            or {*map(len, self.centres), *map(len, self.measured)} - {features}
+            or any(len(counts) != clouds for counts in self.nodes.values())
+        ):
+            raise ValueError("the parts of a result differ in size")
+
+    @property
+    def end_us(self) -> int:
+        return self.start_us + self.basis.length_us
+
+    @property
+    def centre_array(self) -> Floats:
+        return np.array(self.centres).reshape(-1, len(self.basis.features))
+
+    @cached_property
+    def points(self) -> int:
+        return sum(map(sum, self.nodes.values()))
+
+    @cached_property
+    def rank(self) -> bytes:
+        """Orders rival results for one window, as bytes: every node keeps the greatest."""
+        return (
+            self.points.to_bytes(8)
+            + len(self.nodes).to_bytes(3)
+            + bytes([self.final, self.wave])
+            + _fingerprint(self.centres, self.measured, sorted(self.nodes.items()))
+        )
+
+
+class Cloud(Struct):
+    name: str
+    centre: list[float | None]
+    levels: dict[str, Level | None]
+    count: int
+    nodes: list[str]
+    local_to: str | None
+
+
+class WindowReport(Struct):
+    """A result as users see it: named clouds, in the features' own units."""
+
+    start: str
+    end: str
+    method: Method
+    features: list[str]
+    scale: list[float]
+    waves: int
+    points: int
+    nodes_covered: int
+    clouds: list[Cloud]
+
+
+def cloud_name(index: int, clouds: int) -> str:
+    """Names follow the canonical order: the cleanest is always Blue and the dirtiest Red."""
+    if index in (0, clouds - 1):
+        return "Red" if index else "Blue"
+    lap, colour = divmod(index - 1, len(_MIDDLE_NAMES))
+    return f"{_MIDDLE_NAMES[colour]} {lap + 1}" if lap else _MIDDLE_NAMES[colour]
+
+
+def report(result: Result) -> WindowReport:
+    basis = result.basis
+    with_points = {name: counts for name, counts in sorted(result.nodes.items()) if any(counts)}
+    clouds = []
+    for index, (scaled, measured) in enumerate(zip(result.centres, result.measured, strict=True)):
+        shares = {name: counts[index] for name, counts in with_points.items()}
+        count = sum(shares.values())
+        main = max(shares, key=shares.__getitem__, default=None)
+        is_local = main and len(shares) > 1 and shares[main] >= _LOCAL_SHARE * count
+        # Summaries travel as float32, so further digits would be noise.
+        centre = [
+            float(f"{value * scale:.6g}") if known else None
+            for value, scale, known in zip(scaled, basis.scale, measured, strict=True)
+        ]
+        levels = {
+            feature: None if value is None else level(value / scale)
+            for feature, value, scale in zip(basis.features, centre, basis.scale, strict=True)
+        }
+        nodes = [name for name, counts in with_points.items() if counts.index(max(counts)) == index]
+        name = cloud_name(index, len(result.centres))
+        clouds.append(Cloud(name, centre, levels, count, nodes, main if is_local else None))
+    return WindowReport(
+        start=iso(result.start_us),
+        end=iso(result.end_us),
+        method=basis.method,
+        features=list(basis.features),
+        scale=list(basis.scale),
+        waves=result.wave + 1,
+        points=result.points,
+        nodes_covered=len(result.nodes),
+        clouds=clouds,
+    )

@@ -1,0 +1,237 @@
+"""What both clustering methods share: which windows are open, and when to poll.
+
+- A window opens once our own data time has passed its end, and either we have readings in it or a
+  peer asks about it. So a peer's clock never advances ours, and empty windows cost nothing.
+- Points are read from the spool when needed and results are kept there, so memory stays flat and
+  a restarted node carries on.
+- The oldest windows go first. All nodes therefore work on the oldest one that any of them has.
+"""
+
+import heapq
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
+
+from p2pgrid.mining.clouds import to_points
+from p2pgrid.model.rows import Floats, Ints
+from p2pgrid.model.settings import GridSettings
+from p2pgrid.model.times import END_OF_TIME_US, iso
+from p2pgrid.protocol.agenda import Agenda, Timer
+from p2pgrid.protocol.gossip import Gossiper
+from p2pgrid.protocol.links import Links
+from p2pgrid.protocol.members import Member, Members
+from p2pgrid.protocol.messages import CloudMessage
+from p2pgrid.protocol.results import Basis, Result
+from p2pgrid.protocol.stores import SpoolStore
+
+WINDOWS_AT_ONCE = 48
+_SETTLED_IN_MEMORY = 16
+_MAX_GAP_POLLS = 16
+_IDLE_GAP_PROBES = 20
+
+
+class Surroundings(NamedTuple):
+    agenda: Agenda
+    members: Members
+    links: Links
+    gossiper: Gossiper
+    spool: SpoolStore
+    settings: GridSettings
+    on_result_kept: Callable[[], None]
+
+
+@dataclass(eq=False)
+class Window:
+    start_us: int
+    deadline: float
+    result: Result | None
+    kept_rank: bytes = b""
+    has_job: bool = False
+
+
+W = TypeVar("W", bound=Window)
+
+
+class Clustering(ABC, Generic[W]):
+    def __init__(self, around: Surroundings) -> None:
+        self._agenda, self._members, self._links, self._gossiper = around[:4]
+        self._spool, self._settings, self._on_result_kept = around[4:]
+        self._me = self._members.me
+        self.basis = Basis.of(self._settings)
+        self.clock_us = -END_OF_TIME_US
+        self.latest: Result | None = None
+        self._due: list[int] = []
+        self._due_or_opening: set[int] = set()
+        self._active: dict[int, W] = {}
+        self._settled: dict[int, W] = {}
+        self._jobs_on_spool = 0
+        self._owners: frozenset[str] | None = None
+        self._awaited: set[Member] = set()
+        self._gap_s = self._settings.gossip.poll_interval_s
+        self._polled_at = self._agenda.now
+        self._timer: Timer = self._agenda.after(self._gap_s, self._round)
+        self._members.listeners.append(self._member_changed)
+
+    @abstractmethod
+    def receive(self, sender: Member, message: CloudMessage) -> None: ...
+
+    @abstractmethod
+    def _new_window(self, start_us: int, kept: Result | None) -> W: ...
+
+    @abstractmethod
+    def _advance(self, window: W) -> None:
+        """Take whatever step the window is ready for."""
+
+    @abstractmethod
+    def _poll(self) -> list[Member]:
+        """Send one round of polls, and return who should answer."""
+
+    @property
+    def open_windows(self) -> int:
+        return len(self._active) + len(self._due_or_opening)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.open_windows and not self._jobs_on_spool
+
+    @property
+    def next_close_us(self) -> int | None:
+        return self._due[0] + self.basis.length_us if self._due else None
+
+    def sampled(self, times_us: Ints) -> None:
+        for start_us in self.basis.starts_covering(times_us):
+            if not self._is_closed(start_us):  # Late points reach only the warehouse.
+                self._make_due(start_us)
+
+    def set_clock(self, clock_us: int) -> None:
+        """Every reading from before this time is in the spool."""
+        self.clock_us = clock_us
+        self._open_due()
+
+    def _is_closed(self, start_us: int) -> bool:
+        return start_us + self.basis.length_us <= self.clock_us
+
+    def _window(self, start_us: int) -> W | None:
+        return self._active.get(start_us) or self._settled.get(start_us)
+
+    def _asked_about(self, start_us: int) -> None:
+        if self.basis.is_start(start_us) and self._is_closed(start_us):
+            self._make_due(start_us)
+            self._open_due()
+
+    def _make_due(self, start_us: int) -> None:
+        if start_us not in self._due_or_opening and not self._window(start_us):
+            self._due_or_opening.add(start_us)
+            heapq.heappush(self._due, start_us)
+
+    def _open_due(self) -> None:
+        while self._due and self._is_closed(self._due[0]):
+            opening = len(self._due_or_opening) - len(self._due)
+            is_full = len(self._active) + opening >= WINDOWS_AT_ONCE
+            if is_full and self._due[0] > max(self._active, default=-END_OF_TIME_US):
+                return
+            start_us = heapq.heappop(self._due)
+            job = partial(self._spool.result, self.basis.digest, start_us)
+            self._agenda.work("spool", job, partial(self._opened, start_us))
+
+    def _opened(self, start_us: int, kept: Result | None) -> None:
+        self._due_or_opening.remove(start_us)
+        window = self._active[start_us] = self._new_window(start_us, kept)
+        window.kept_rank = kept.rank if kept else b""
+        self._advance(window)
+        self._hurry()
+        self._open_due()
+
+    def _oldest_active(self) -> list[W]:
+        return [self._active[start_us] for start_us in sorted(self._active)[:WINDOWS_AT_ONCE]]
+
+    def _points(self, start_us: int) -> Floats:
+        """Reads the spool, so it belongs in a job."""
+        rows = self._spool.rows_between(start_us, start_us + self.basis.length_us)
+        return to_points(rows, self.basis.features, self.basis.scale, self.basis.step_us)
+
+    def _new_deadline(self) -> float:
+        return self._agenda.now + self._settings.clouds.deadline_s
+
+    def _reopen(self, window: W) -> None:
+        if self._settled.pop(window.start_us, None):
+            self._active[window.start_us] = window
+            window.deadline = self._new_deadline()
+
+    def _settle(self, window: W, result: Result) -> None:
+        self._active.pop(window.start_us, None)
+        self._settled[window.start_us] = window
+        if self.latest is None or result.start_us >= self.latest.start_us:
+            self.latest = result
+        if result.rank != window.kept_rank:
+            window.kept_rank = result.rank
+            self._jobs_on_spool += 1
+            self._agenda.work("spool", partial(self._spool.keep_result, result), self._kept)
+            self._agenda.info(
+                "clouds found",
+                window=iso(result.start_us),
+                points=result.points,
+                nodes=len(result.nodes),
+                waves=result.wave + 1,
+            )
+        if len(self._settled) > _SETTLED_IN_MEMORY:
+            del self._settled[next(s for s in self._settled if s != self.latest.start_us)]
+        self._open_due()
+
+    def _kept(self, _: None) -> None:
+        self._jobs_on_spool -= 1
+        self._on_result_kept()
+
+    def _member_changed(self, member: Member) -> None:
+        self._owners = None
+        if self._active:
+            self._hurry()
+
+    def _shares_basis(self, member: Member) -> bool:
+        return member.record.basis == self.basis.digest
+
+    @property
+    def owners(self) -> frozenset[str]:
+        """The nodes whose summaries a window waits for."""
+        if self._owners is None:
+            known = self._members.by_name
+            unseen = self._settings.replay.nodes if self._settings.replay else []
+            self._owners = frozenset(name for name in unseen if name not in known) | {
+                name
+                for name, member in known.items()
+                if member.is_live and member.record.has_sensors and self._shares_basis(member)
+            }
+        return self._owners
+
+    def _round(self) -> None:
+        for window in list(self._active.values()):
+            if self._active.get(window.start_us) is window:
+                self._advance(window)
+        gossip = self._settings.gossip
+        longest_s = _MAX_GAP_POLLS * gossip.poll_interval_s
+        if not self._active:
+            longest_s = max(longest_s, _IDLE_GAP_PROBES * gossip.probe_interval_s)
+        self._gap_s = min(2 * self._gap_s, longest_s)
+        self._polled_at = self._agenda.now
+        self._awaited = set(self._poll())
+        self._set_timer()
+
+    def _set_timer(self) -> None:
+        """The next round waits for the answers to this one, so a busy grid is polled less."""
+        gap_s = self._gap_s
+        if self._awaited:
+            gap_s = max(gap_s, self._settings.gossip.probe_interval_s / 2)
+        self._timer.cancel()
+        self._timer = self._agenda.after(self._polled_at + gap_s - self._agenda.now, self._round)
+
+    def _hurry(self) -> None:
+        if self._gap_s != self._settings.gossip.poll_interval_s:
+            self._gap_s = self._settings.gossip.poll_interval_s
+            self._set_timer()
+
+    def _answered(self, peer: Member) -> None:
+        if peer in self._awaited:
+            self._awaited.remove(peer)
+            self._set_timer()

@@ -1,0 +1,1 @@
+"""A whole grid as real processes on one machine."""

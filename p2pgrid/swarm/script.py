@@ -1,0 +1,104 @@
+"""What a swarm plays: each station's rows, from a user's file or from the synthetic day."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from p2pgrid.files import packed
+from p2pgrid.model.errors import UserError, needs_extra
+from p2pgrid.model.nodes import Position
+from p2pgrid.model.quantities import POLLUTANTS, canonical
+from p2pgrid.model.rows import Rows
+from p2pgrid.model.settings import CloudSettings
+from p2pgrid.scenario import east_london
+from p2pgrid.swarm.config import SwarmConfig
+
+MAX_STATIONS = 500
+
+
+class Part(NamedTuple):
+    station: str
+    position: Position | None
+    recording: bytes
+
+
+class Script(NamedTuple):
+    source: str
+    is_synthetic: bool
+    parts: list[Part]
+    rows: int
+    start_us: int
+    end_us: int
+    clouds: CloudSettings
+
+    @property
+    def fingerprint(self) -> str:
+        parts = (hashlib.sha256(part.station.encode() + part.recording) for part in self.parts)
+        return hashlib.sha256(b"".join(part.digest() for part in parts)).hexdigest()
+
+
+def prepare(config: SwarmConfig, tell: Callable[[str], None]) -> Script:
+    positions: dict[str, Position] = {}
+    if config.data is None:
+        seed = config.scenario.seed
+        source = f"a synthetic day in East London (seed {seed}; invented, not measured)"
+        sites = sorted(east_london.sites(config.scenario.sensors), key=lambda site: site.name)
+        stations = {site.name: east_london.readings(site, seed) for site in sites}
+    else:
+        with needs_extra("analysis", "reading a data file"):
+            from p2pgrid.files import tidy
+        source = config.data
+        stations = tidy.read_table(Path(source), config.date_order, tell).by_station()
+        positions = tidy.read_positions(Path(config.stations)) if config.stations else {}
+    if len(stations) > MAX_STATIONS:
+        raise UserError(f"{source} has {len(stations)} stations, and a swarm takes {MAX_STATIONS}")
+    clouds = _settle_features(config.clouds, list(stations.values()), source)
+    parts = [
+        Part(name, positions.get(name) or _position_in(rows), packed.encode(rows))
+        for name, rows in stations.items()
+    ]
+    return Script(
+        source,
+        config.data is None,
+        parts,
+        rows=sum(map(len, stations.values())),
+        start_us=min(int(rows.times_us[0]) for rows in stations.values()),
+        end_us=max(int(rows.times_us[-1]) for rows in stations.values()),
+        clouds=clouds,
+    )
+
+
+def _position_in(rows: Rows) -> Position | None:
+    fixes = np.column_stack([rows.numbers("lat"), rows.numbers("lon")])
+    fixes = fixes[~np.isnan(fixes).any(axis=1)]
+    return Position(*fixes[-1].tolist()) if len(fixes) else None
+
+
+def _settle_features(clouds: CloudSettings, stations: list[Rows], source: str) -> CloudSettings:
+    """By default, every pollutant that has values. Other quantities take a scale from the data."""
+    measured = [
+        name
+        for name in stations[0].columns
+        if any(np.isfinite(rows.numbers(name)).any() for rows in stations)
+    ]
+    spelled = {name.lower(): name for name in measured}
+    features = [spelled.get(canonical(name).lower(), name) for name in clouds.features]
+    features = features or [name for name in measured if name in POLLUTANTS]
+    available = ", ".join(measured) or "none"
+    if not features:
+        raise UserError(
+            f"{source} has no pollutant: choose --features from its numbers: {available}"
+        )
+    scale = {spelled.get(name.lower(), name): value for name, value in clouds.scale.items()}
+    for name in features:
+        if name not in measured:
+            raise UserError(f"{source} has no numbers for {name!r}. It has them for: {available}")
+        if name not in POLLUTANTS and name not in scale:
+            sizes = np.abs(np.concatenate([rows.numbers(name) for rows in stations]))
+            high = float(f"{np.quantile(sizes[np.isfinite(sizes)], 0.9):.2g}")
+            scale[name] = min(max(high, 1e-9), 1e18) if high else 1.0
+    return replace(clouds, features=features, scale=scale)

@@ -1,0 +1,184 @@
+"""Running a swarm: start its agents, restart any that die, and see when the job is done."""
+
+import os
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from p2pgrid.agent import daemon, paths
+from p2pgrid.agent.enrolment import Enrolled
+from p2pgrid.model.errors import UserError
+from p2pgrid.model.settings import GridSettings
+from p2pgrid.net import control
+from p2pgrid.net.control import Document
+from p2pgrid.protocol.results import Basis
+from p2pgrid.swarm import staging
+from p2pgrid.swarm.config import SwarmConfig
+from p2pgrid.swarm.forks import Forks
+from p2pgrid.swarm.script import Script, prepare
+from p2pgrid.warehouse.reader import WarehouseReader
+
+LOG = "agent.log"
+_DEFAULT_PARENT = Path("grids")
+_MAX_CRASHES = 3
+_CHECK_EVERY_S = 0.05
+_ANSWER_WITHIN_S = 3
+_STATIC_NICENESS = 5
+
+
+@contextmanager
+def launch(
+    config: SwarmConfig, grid: Path | None, tell: Callable[[str], None]
+) -> Iterator["Swarm"]:
+    with ExitStack() as stack:
+        with closing(Forks()) as reader:
+            script = reader.call(partial(prepare, config, tell))
+        if grid is None:
+            _DEFAULT_PARENT.mkdir(exist_ok=True)
+            grid = Path(
+                tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=_DEFAULT_PARENT)
+            )
+        staging.claim(grid, script)
+        stack.enter_context(paths.locked(grid, "a swarm"))
+        ports = stack.enter_context(ExitStack())
+        settings, agents = staging.stage(grid, config, script, ports)
+        forks = stack.enter_context(closing(Forks()))
+        swarm = Swarm(grid, script, settings, agents, forks, ports, tell)
+        tell(f"{len(agents)} agents in {grid / paths.NODES} play {script.source}")
+        swarm.start()
+        yield swarm
+
+
+class Swarm:
+    def __init__(
+        self,
+        grid: Path,
+        script: Script,
+        settings: GridSettings,
+        agents: list[Enrolled],
+        forks: Forks,
+        ports: ExitStack,
+        tell: Callable[[str], None],
+    ) -> None:
+        self._grid = grid
+        self._script = script._replace(parts=[])
+        self._settings = settings
+        self._agents = agents
+        self._forks = forks
+        self._ports = ports
+        self._tell = tell
+        self._running: dict[int, Enrolled] = {}
+        self._crashes: Counter[Path] = Counter()
+        self._restarts = 0
+        self._problem: str | None = None
+        self._started_at = time.monotonic()
+
+    def start(self) -> None:
+        for agent in self._agents:
+            self._fork(agent)
+            # The others join through the gateways, and a refused dial would cost them seconds.
+            while agent.certificate.role == "gateway" and not self._ask(agent, "progress"):
+                self._pause(0.01)
+
+    def _fork(self, agent: Enrolled) -> None:
+        self._running[self._forks.start(partial(self._be_agent, agent))] = agent
+
+    def _be_agent(self, agent: Enrolled) -> None:
+        self._ports.close()
+        with (agent.folder / LOG).open("a") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        if agent.certificate.role == "static":
+            os.nice(_STATIC_NICENESS)  # Everyone waits for the gateway, so it goes first.
+        daemon.run(agent.folder)
+
+    def _pause(self, seconds: float) -> None:
+        time.sleep(seconds)
+        for pid, status in self._forks.reap().items():
+            agent = self._running.pop(pid)
+            name, log = agent.certificate.name, agent.folder / LOG
+            self._crashes[agent.folder] += status > 0
+            if self._crashes[agent.folder] >= _MAX_CRASHES:
+                last_line = log.read_text(encoding="utf-8").splitlines()[-1]
+                raise UserError(f"{name} keeps failing: {last_line} (see {log})")
+            self._tell(f"{name} died, and is being restarted")
+            self._restarts += 1
+            self._fork(agent)
+
+    def _ask(self, agent: Enrolled, command: str) -> Document | None:
+        try:
+            return control.ask(agent.folder, command, _ANSWER_WITHIN_S)
+        except control.NotAnsweringError:
+            return None
+
+    def stay(self) -> None:
+        while True:
+            self._pause(0.2)
+
+    def finish(self, show_progress: Callable[[Callable[[], str]], None]) -> Document:
+        """Waits until every row is stored and every window is clustered, and reports."""
+        while True:
+            if outcome := self._outcome():
+                return outcome
+            show_progress(self._progress)
+            self._pause(_CHECK_EVERY_S)
+
+    def _warehouse(self) -> closing[WarehouseReader]:
+        return closing(WarehouseReader(self._grid / paths.WAREHOUSE))
+
+    def _progress(self) -> str:
+        with self._warehouse() as warehouse:
+            rows, windows = warehouse.count_rows(), warehouse.count_windows(self._basis.digest)
+        return f"stored {rows:,} of {self._script.rows:,} rows, and the clouds of {windows} windows"
+
+    @property
+    def _basis(self) -> Basis:
+        return Basis.of(self._settings)
+
+    def _outcome(self) -> Document | None:
+        states = []
+        for agent in self._agents:
+            state = self._ask(agent, "progress")
+            if state and state["problem"] and state["problem"] != self._problem:
+                self._problem = state["problem"]
+                self._tell(f"{agent.certificate.name} is held up: {self._problem}")
+            if not state or not state["done"]:
+                # Asking it first next time spares the others a question that changes nothing.
+                self._agents = [agent, *(other for other in self._agents if other is not agent)]
+                return None
+            states.append(state)
+        if self._basis.method == "waves" and len({state["latest"] for state in states}) > 1:
+            return None
+        agents = []
+        for agent in sorted(self._agents, key=lambda a: (a.certificate.role != "static", a.folder)):
+            if (view := self._ask(agent, "clouds")) is None:
+                return None
+            name, role, station = view["name"], agent.certificate.role, agent.certificate.station
+            agents.append(
+                {"name": name, "role": role, "station": station}
+                | {key: view[key] for key in ("start", "end", "clouds")}
+            )
+        with self._warehouse() as warehouse:
+            stored, windows = warehouse.count_rows(), warehouse.windows(self._basis.digest)
+        clouds = self._settings.clouds
+        return {
+            "source": self._script.source,
+            "synthetic": self._script.is_synthetic,
+            "grid": str(self._grid.absolute()),
+            "warehouse": str(self._grid.absolute() / paths.WAREHOUSE),
+            "features": self._basis.features,
+            "scale": self._basis.scale,
+            **{key: getattr(clouds, key) for key in ("method", "k", "iens", "window")},
+            "sampled": sum(state["sampled"] for state in states),
+            "stored": stored,
+            "restarts": self._restarts,
+            "elapsed_s": round(time.monotonic() - self._started_at, 2),
+            "agents": agents,
+            "windows": msgspec.to_builtins(windows),
+        }
