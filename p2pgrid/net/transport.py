@@ -136,29 +136,23 @@ class Transport:
         dialled = self._dialled.get(dial.connection)
         if dialled is None:
             return
+        # Only a hang-up closes the socket here. At shutdown it stays open for the goodbye.
         with dialled.scope:
             try:
                 # libzmq would look the name up on its one I/O thread, and stall every other link.
                 found = await trio.socket.getaddrinfo(*dial.address, type=socket.SOCK_STREAM)
-                address = Address(
-                    str(min(found, key=lambda info: info[0])[4][0]), dial.address.port
-                )
-                dealer = self._open(zmq.DEALER)
+                host = str(min(found, key=lambda info: info[0])[4][0])
+                dealer = dialled.dealer = self._open(zmq.DEALER)
+                self._connect(dealer.raw, Address(host, dial.address.port), dial.link_key)
             except (OSError, UnicodeError, zmq.ZMQError):
                 self.on_event(Closed(dial.connection))
-                return
-            try:
-                self._connect(dealer.raw, address, dial.link_key)
-                dialled.dealer = dealer
+            else:
                 for payload in dialled.queued:
                     dealer.send(payload)
                 while True:
-                    frames = await dealer.receive()
-                    self._report(dial.connection, dial.link_key, address.host, frames)
-            except zmq.ZMQError:
-                self.on_event(Closed(dial.connection))
-            finally:
-                dealer.close()
+                    self._report(dial.connection, dial.link_key, host, await dealer.receive())
+        if dialled.dealer:
+            dialled.dealer.close()
 
     def _connect(self, dealer: zmq.Socket[bytes], address: Address, link_key: bytes) -> None:
         dealer.curve_serverkey = link_key
