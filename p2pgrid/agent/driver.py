@@ -18,7 +18,7 @@ class Driver:
     def __init__(self, node: Node, transport: Transport) -> None:
         self.node = node
         self.lanes = {name: Lane(name) for name in get_args(agenda.Lane)}
-        self._transport = transport
+        self.transport = transport
         self._events: deque[Event] = deque()
         self._alarm = trio.CancelScope()
         self._log = structlog.get_logger()
@@ -36,7 +36,7 @@ class Driver:
                 elif isinstance(action, Log):
                     getattr(self._log, action.level)(action.event, **action.fields)
                 else:
-                    self._transport.perform(action)
+                    self.transport.perform(action)
             self._events.popleft()
         self._alarm.deadline = self.node.wake_at
 

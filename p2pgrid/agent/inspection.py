@@ -78,7 +78,7 @@ class Inspector:
             "gateway": courier.gateway.name if courier.gateway else None,
             "latest_window": iso(node.clouds.latest.start_us) if node.clouds.latest else None,
             "open_windows": node.clouds.open_windows,
-            "traffic": node.links.traffic,
+            "traffic": {**node.links.traffic, "disconnects": self._driver.transport.disconnects},
             "dropped": {reason: node.links.dropped[reason] for reason in _DROP_REASONS},
             "problems": self._problems(),
             "peers": self._peers(),

@@ -1,5 +1,6 @@
 """The `p2pgrid` command. Each command imports what it needs when it runs, to start quickly."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -43,6 +44,8 @@ def _root(
 def main() -> None:
     # Our matrices are small: more threads only cost memory, and would not survive a fork.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="p2pgrid")
     except (UserError, OSError) as error:

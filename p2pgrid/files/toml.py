@@ -42,7 +42,7 @@ def validate(document: dict[str, Any], kind: type[S], origin: str) -> S:
 
 
 def _explain(complaint: str, document: dict[str, Any], kind: type[Struct]) -> str:
-    problem, _, place = complaint.removesuffix("`").partition(" - at `$")
+    problem, _, place = complaint.partition(" - at `$")
     structs, advice, key = _structs(inspect.type_info(kind)), "", ""
     value: Any = document
     for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", place):

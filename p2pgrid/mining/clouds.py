@@ -38,8 +38,8 @@ def fit(pieces: Pieces, starts: Floats) -> Floats:
     """The centres of the cheapest descent, cleanest first. Centres with no points are dropped."""
     centres, costs = KMeans(pieces).descend(starts)
     best: Floats = centres[costs.argmin()]
-    best = best[np.unique(nearest(pieces.centres, best))]
-    return best[canonical_order(best)]
+    best = best[canonical_order(best)]
+    return best[np.unique(nearest(pieces.centres, best))]
 
 
 def canonical_order(centres: Floats) -> Ints:

@@ -22,18 +22,21 @@ def condense(pieces: Pieces, size: int, centres: Floats | None = None) -> Pieces
     kinds = missing @ (1 << np.arange(missing.shape[1]))
     coordinates = np.where(missing, 0, pieces.centres)
     weights = pieces.counts.astype(np.float64)
-    if centres is not None and len(centres) > 1:
+    if centres is None or len(centres) < 2:
+        labels = _split(coordinates, weights, np.unique(kinds, return_inverse=True)[1], size)
+    else:
         distances = squared_distances(pieces.centres, centres)
-        kinds = kinds * len(centres) + distances.argmin(axis=0)
+        labels = np.unique(kinds * len(centres) + distances.argmin(axis=0), return_inverse=True)[1]
+        # Some pieces go on the shape of the whole, so that a later fit can still move far.
+        labels = _split(coordinates, weights, labels, 2 * size // 5)
         first, second = np.partition(distances, 1, axis=0)[:2]
         margin = second - first
         # The floor stops a point that lies on a boundary from drawing all the pieces to itself.
         margin += np.quantile(margin, 0.02) + 1e-12
-        weights /= margin**3
         gap = np.sqrt(squared_distances(centres, centres)).mean() + 1e-12
         # With the margin as a coordinate, cuts run along a boundary more often than across it.
         coordinates = np.column_stack([coordinates, margin / gap])
-    labels = _split(coordinates, weights, np.unique(kinds, return_inverse=True)[1], size)
+        labels = _split(coordinates, weights / margin**3, labels, size)
     return merge(pieces, labels, int(labels.max()) + 1)
 
 

@@ -188,5 +188,7 @@ class GridSettings(Section, frozen=True, kw_only=True):
                     f"clouds.features has {feature!r}, which is not one of "
                     f"{', '.join(POLLUTANTS)}; correct it, or give it a value under [clouds.scale]"
                 )
+        if unused := self.clouds.known_scales.keys() - {*POLLUTANTS, *self.clouds.feature_names}:
+            raise ValueError(f"clouds.scale has {min(unused)!r}, which is not in clouds.features")
         if self.clouds.window == "all" and self.replay is None:
             raise ValueError('clouds.window can be "all" only in a swarm; use one such as "1h"')

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import trio
 import zmq
+from zmq.utils.monitor import parse_monitor_message
 
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Address
@@ -20,13 +21,14 @@ from p2pgrid.protocol.identity import Identity
 from p2pgrid.protocol.messages import MAX_MESSAGE_BYTES
 from p2pgrid.protocol.node import Closed, Event, Received, Refused
 
-# libzmq cuts a connection at this size without saying why, so it is set well above the protocol's
-# own limit, which counts and logs what it drops.
+# libzmq cuts a connection at this size, which shows only as a disconnect. So it is set well above
+# the protocol's own limit, which logs what it drops and why.
 MAX_FRAME_BYTES = 8 * MAX_MESSAGE_BYTES
 # Long enough for a goodbye to leave. The default would block a shutdown for ever.
 _LINGER_MS = 200
-_FAILED_HANDSHAKES = (
-    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+_WATCHED = (
+    zmq.EVENT_DISCONNECTED
+    | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
     | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
     | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 )
@@ -47,6 +49,7 @@ class Transport:
         self._dialled: dict[int, _Dialled] = {}
         self._new_dials, self._dials = trio.open_memory_channel[Dial](float("inf"))
         self.on_event: Callable[[Event], None] = lambda event: None
+        self.disconnects = 0
         # Without a ZAP handler, libzmq would not tell us which key a message came from.
         self._zap = self._open(zmq.REP)
         self._zap.raw.bind("inproc://zeromq.zap.01")
@@ -58,7 +61,7 @@ class Transport:
         router.router_mandatory = True
         router.ipv6 = listen.is_ipv6
         router.backlog = 1024
-        self._monitor = TrioSocket(router.get_monitor_socket(_FAILED_HANDSHAKES))
+        self._monitor = TrioSocket(router.get_monitor_socket(_WATCHED))
         try:
             host = str(socket.getaddrinfo(listen.host, None, _family(listen))[0][4][0])
             router.bind(f"tcp://{Address(host, listen.port)}")
@@ -85,7 +88,7 @@ class Transport:
     async def serve(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._name_keys)
-            nursery.start_soon(self._count_failed_handshakes)
+            nursery.start_soon(self._watch_connections)
             nursery.start_soon(self._accept)
             async for dial in self._dials:
                 nursery.start_soon(self._converse, dial)
@@ -112,10 +115,13 @@ class Transport:
             version, request_id, *_, key = [frame.bytes for frame in await self._zap.receive()]
             self._zap.send(version, request_id, b"200", b"OK", key.hex().encode(), b"")
 
-    async def _count_failed_handshakes(self) -> None:
+    async def _watch_connections(self) -> None:
         while True:
-            await self._monitor.receive()
-            self.on_event(Refused("handshake", "unknown", "not encrypted for this node's key"))
+            report = parse_monitor_message([frame.bytes for frame in await self._monitor.receive()])
+            if report["event"] == zmq.EVENT_DISCONNECTED:
+                self.disconnects += 1
+            else:
+                self.on_event(Refused("handshake", "unknown", "not encrypted for this node's key"))
 
     async def _accept(self) -> None:
         while True:

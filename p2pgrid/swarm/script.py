@@ -93,12 +93,16 @@ def _settle_features(clouds: CloudSettings, stations: list[Rows], source: str) -
         raise UserError(
             f"{source} has no pollutant: choose --features from its numbers: {available}"
         )
-    scale = {spelled.get(name.lower(), name): value for name, value in clouds.scale.items()}
-    for name in features:
+    scale = {spelled.get(canonical(name).lower(), name): v for name, v in clouds.scale.items()}
+    for name in [*features, *(name for name in scale if name not in POLLUTANTS)]:
         if name not in measured:
             raise UserError(f"{source} has no numbers for {name!r}. It has them for: {available}")
         if name not in POLLUTANTS and name not in scale:
             sizes = np.abs(np.concatenate([rows.numbers(name) for rows in stations]))
             high = float(f"{np.quantile(sizes[np.isfinite(sizes)], 0.9):.2g}")
             scale[name] = min(max(high, 1e-9), 1e18) if high else 1.0
-    return replace(clouds, features=features, scale=scale)
+    scale = {name: value for name, value in scale.items() if name in features}
+    try:
+        return replace(clouds, features=features, scale=scale)
+    except ValueError as error:
+        raise UserError(f"clouds.{error}") from error

@@ -1,0 +1,74 @@
+from pathlib import Path
+
+import pytest
+
+from p2pgrid.agent.config import NodeConfig
+from p2pgrid.agent.enrolment import DEFAULT_SETTINGS
+from p2pgrid.files import toml
+from p2pgrid.model.errors import UserError
+from p2pgrid.model.settings import GridSettings
+from p2pgrid.swarm import config as swarm_config
+
+CONFIGS = Path(__file__).parent.parent / "configs"
+CLOUDS = '[clouds]\nfeatures = ["no2"]\n'
+
+
+def test_the_examples_say_what_the_commands_write_and_do():
+    assert (CONFIGS / "grid.toml").read_text().endswith(toml.render(DEFAULT_SETTINGS))
+    node = toml.load(CONFIGS / "node.toml", NodeConfig)
+    assert (CONFIGS / "node.toml").read_text().endswith(toml.render(node))
+    assert swarm_config.load(CONFIGS / "swarm.toml", {}, {}) == swarm_config.load(None, {}, {})
+
+
+def test_options_override_a_swarms_file_whose_paths_are_its_own(tmp_path):
+    (tmp_path / "swarm.toml").write_text('data = "in.csv"\n[clouds]\nk = 5\niens = 4')
+    config = swarm_config.load(tmp_path / "swarm.toml", {"gateways": None}, {"k": 2, "iens": None})
+    assert (config.data, config.gateways) == (str(tmp_path / "in.csv"), 1)
+    assert (config.clouds.k, config.clouds.iens, config.clouds.window) == (2, 4, "all")
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "expected"),
+    [
+        (
+            GridSettings,
+            CLOUDS + "k = 0",
+            "clouds.k cannot be 0. How many clouds to find, from 1 to 32",
+        ),
+        (GridSettings, CLOUDS + 'k = "3"', "clouds.k cannot be '3'. How many"),
+        (GridSettings, CLOUDS + "ienz = 1", "'clouds.ienz' is not a setting. Did you mean iens?"),
+        (GridSettings, CLOUDS + 'method = "best"', "clouds.method cannot be 'best'. \"waves\""),
+        (GridSettings, CLOUDS + 'window = "soon"', "clouds.window cannot be 'soon'. The span"),
+        (GridSettings, CLOUDS + 'window = "all"', 'clouds.window can be "all" only in a swarm'),
+        (GridSettings, CLOUDS + 'every = "1h"', "clouds: every must be"),
+        (GridSettings, CLOUDS + "delta = nan", "clouds.delta cannot be nan"),
+        (GridSettings, CLOUDS + "scale = {no2 = -1}", "clouds.scale cannot be {'no2': -1}. What"),
+        (GridSettings, CLOUDS + "scale = {n02 = 1}", "clouds.scale has 'n02'"),
+        (GridSettings, '[clouds]\nfeatures = ["dust"]', "'dust', which is not one of no, no2"),
+        (GridSettings, '[clouds]\nfeatures = ["no2", "NO2"]', "features names a quantity twice"),
+        (GridSettings, "", "clouds is missing. A [clouds] table"),
+        (GridSettings, "version = 2\n" + CLOUDS, "version cannot be 2. The version of this file"),
+        (NodeConfig, 'listen = "tcp://a"', "listen = 'tcp://a' is not HOST or HOST:PORT"),
+        (NodeConfig, "position = [200, 0]", "position must be [latitude, longitude]"),
+        (NodeConfig, 'position = "here"', "position cannot be 'here'. [latitude, longitude]"),
+        (NodeConfig, "zzz = 1", "'zzz' is not a setting. The settings here are version, listen"),
+        (NodeConfig, '[[seeds]]\naddress = "a"', "seeds[0].key is missing. Its link key"),
+        (NodeConfig, '[[seeds]]\naddress = "a"\nkey = "b"', "seeds[0]: key must be 64 hex"),
+        (NodeConfig, '[[sensors]]\ndriver = "x"', "sensors[0].driver cannot be 'x'. [[sensors]]"),
+        (NodeConfig, '[[sensors]]\nfile = "x"', "sensors[0].driver is missing. [[sensors]]"),
+        (NodeConfig, '[[sensors]]\ndriver = "replay"', "sensors[0].file is missing. The path"),
+        (NodeConfig, "listen = ", "is not valid TOML: Invalid value"),
+        (NodeConfig, "a = " + "[" * 5000, "is not valid TOML"),
+        (NodeConfig, "#" * 2_000_000, "is over 1 MiB"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_a_wrong_config_names_the_file_the_key_and_what_would_be_right(
+    tmp_path, kind, text, expected
+):
+    path = tmp_path / "wrong.toml"
+    path.write_text(text)
+    with pytest.raises(UserError) as error:
+        toml.load(path, kind)
+    assert str(error.value).startswith(str(path))
+    assert expected in str(error.value)
