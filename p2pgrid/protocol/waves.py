@@ -248,10 +248,10 @@ def fit_wave(
     pieces = wire.unpack(b"".join(summary.pieces for summary in summaries), features)
     if not len(pieces.counts):
         return Result(basis, start_us, wave, True, [], [], {s.owner: [] for s in summaries})
-    if previous and previous.points == pieces.counts.sum() and len(previous.centres) == basis.k:
-        starts = previous.centre_array[None]
-    else:
-        starts = clouds.search(pieces, basis.k, np.random.default_rng([start_us % 2**63, wave]))
+    # Each wave searches afresh, since new pieces can show that another optimum was the better.
+    starts = clouds.search(pieces, basis.k, np.random.default_rng([start_us % 2**63, wave]))
+    if previous and len(previous.centres) == basis.k:
+        starts = np.concatenate([previous.centre_array[None], starts])
     centres = clouds.fit(pieces, starts)
     labels = nearest(pieces.centres, centres)
     sizes = [len(summary.pieces) // wire.layout(features).itemsize for summary in summaries]
