@@ -17,9 +17,9 @@ VALUES = st.floats(-1e9, 1e9) | st.sampled_from([0.0, 1.0, np.nan])
 POINTS = arrays(float, st.tuples(st.integers(1, 120), st.just(3)), elements=VALUES)
 
 
-@given(POINTS, st.none() | arrays(float, (3, 3), elements=st.floats(-5, 5)))
-def test_a_summary_keeps_each_features_count_and_sum(points, centres):
-    summary = condense(Pieces.of(points), 30, centres)
+@given(POINTS, st.lists(arrays(float, (3, 3), elements=st.floats(-5, 5)), max_size=1))
+def test_a_summary_keeps_each_features_count_and_sum(points, contenders):
+    summary = condense(Pieces.of(points), 30, contenders)
     assert len(summary.counts) <= 30
     assert (summary.counts @ ~np.isnan(summary.centres) == (~np.isnan(points)).sum(axis=0)).all()
     sums = summary.counts @ np.nan_to_num(summary.centres)
@@ -29,18 +29,19 @@ def test_a_summary_keeps_each_features_count_and_sum(points, centres):
 @given(POINTS, st.integers(1, 6))
 def test_a_fit_gives_up_to_k_finite_centres_that_all_have_points(points, k):
     pieces = Pieces.of(points)
-    centres = clouds.fit(pieces, clouds.search(pieces, k, np.random.default_rng(0)))
+    centres = clouds.fit(pieces, clouds.search(pieces, k, np.random.default_rng(0)))[0]
     assert 1 <= len(centres) <= k
     assert np.isfinite(centres).all()
     assert len(set(nearest(points, centres))) == len(centres)
 
 
-def test_a_recut_summary_counts_each_cloud_exactly():
+def test_a_recut_summary_counts_the_clouds_of_each_contender_exactly():
     points = np.random.default_rng(0).normal(size=(5000, 2))
-    centres = np.array([[-1.0, 0], [1, 0], [0, 1.5]])
-    summary = condense(Pieces.of(points), 50, centres)
-    by_pieces = merge(summary, nearest(summary.centres, centres), 3).counts
-    assert by_pieces.tolist() == np.bincount(nearest(points, centres)).tolist()
+    contenders = np.array([[[-1.0, 0], [1, 0], [0, 1.5]], [[0, -1], [0, 1], [1.5, 0]]])
+    summary = condense(Pieces.of(points), 50, list(contenders))
+    for centres in contenders:
+        by_pieces = merge(summary, nearest(summary.centres, centres), 3).counts
+        assert by_pieces.tolist() == np.bincount(nearest(points, centres)).tolist()
 
 
 def test_with_missing_features_the_fit_matches_a_plain_reference(seed):
@@ -48,7 +49,7 @@ def test_with_missing_features_the_fit_matches_a_plain_reference(seed):
     points = rng.choice([0.0, 2, 5], 900)[:, None] + rng.normal(size=(900, 3))
     points[:, 1:][rng.random((900, 2)) < 0.4] = np.nan
     pieces = Pieces.of(points)
-    ours = clouds.fit(pieces, clouds.search(pieces, 3, rng))
+    ours = clouds.fit(pieces, clouds.search(pieces, 3, rng))[0]
     cost, reference = (
         distances(points, c).min(axis=1).sum() for c in (ours, nan_aware_kmeans(points))
     )

@@ -10,6 +10,9 @@ from p2pgrid.model.rows import Floats, Ints, Rows
 
 # No sensor reads this far off its scale, and squares of anything smaller stay finite.
 MAX_SCALED = 1e9
+MAX_RIVALS = 2
+_RIVAL_COST = 1.05
+_RIVAL_DISTANCE = 0.1
 _STARTS = 32
 _FINALISTS = 4
 _PIECES_FOR_SEARCH = 600
@@ -34,12 +37,24 @@ def search(pieces: Pieces, k: int, rng: np.random.Generator) -> Floats:
     return centres[distinct[:_FINALISTS]]
 
 
-def fit(pieces: Pieces, starts: Floats) -> Floats:
-    """The centres of the cheapest descent, cleanest first. Centres with no points are dropped."""
-    centres, costs = KMeans(pieces).descend(starts)
-    best: Floats = centres[costs.argmin()]
-    best = best[canonical_order(best)]
-    return best[np.unique(nearest(pieces.centres, best))]
+def fit(pieces: Pieces, starts: Floats) -> list[Floats]:
+    """The cheapest centres found, then any that differ but cost nearly as little.
+
+    Summaries blur costs, so the next wave may show that a rival is the better. Each set of centres
+    is in canonical order, and has no centre without points.
+    """
+    found, costs = KMeans(pieces).descend(starts)
+    contenders: list[Floats] = []
+    for index in costs.argsort(kind="stable"):
+        if contenders and (
+            len(contenders) > MAX_RIVALS or costs[index] > _RIVAL_COST * costs.min()
+        ):
+            break
+        centres = found[index][canonical_order(found[index])]
+        centres = centres[np.unique(nearest(pieces.centres, centres))]
+        if all(largest_move(other, centres) > _RIVAL_DISTANCE for other in contenders):
+            contenders.append(centres)
+    return contenders
 
 
 def canonical_order(centres: Floats) -> Ints:

@@ -4,17 +4,20 @@ A piece only ever holds points that lack the same features, so its one count is 
 feature that it has.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from p2pgrid.mining.kmeans import Pieces, merge, squared_distances
 from p2pgrid.model.rows import Floats, Ints
 
 
-def condense(pieces: Pieces, size: int, centres: Floats | None = None) -> Pieces:
+def condense(pieces: Pieces, size: int, contenders: Sequence[Floats] = ()) -> Pieces:
     """About `size` pieces with the same counts and means as `pieces`.
 
-    Given the `centres` of clouds, no piece straddles a boundary between them, and the pieces next
-    to a boundary are the finest: those are the ones that change sides when it moves.
+    Each of `contenders` is a set of cloud centres. No piece straddles a boundary of any of them,
+    so their costs can be compared exactly. The pieces next to a boundary are the finest: those are
+    the ones that change sides when it moves.
     """
     if len(pieces.counts) <= size:
         return pieces
@@ -22,21 +25,24 @@ def condense(pieces: Pieces, size: int, centres: Floats | None = None) -> Pieces
     kinds = missing @ (1 << np.arange(missing.shape[1]))
     coordinates = np.where(missing, 0, pieces.centres)
     weights = pieces.counts.astype(np.float64)
-    if centres is None or len(centres) < 2:
-        labels = _split(coordinates, weights, np.unique(kinds, return_inverse=True)[1], size)
-    else:
-        distances = squared_distances(pieces.centres, centres)
-        labels = np.unique(kinds * len(centres) + distances.argmin(axis=0), return_inverse=True)[1]
+    margins = []
+    for centres in contenders:
+        if len(centres) > 1:
+            distances = squared_distances(pieces.centres, centres)
+            kinds = kinds * len(centres) + distances.argmin(axis=0)
+            first, second = np.partition(distances, 1, axis=0)[:2]
+            gap = np.sqrt(squared_distances(centres, centres)).mean() + 1e-12
+            margins.append((second - first) / gap)
+    labels = np.unique(kinds, return_inverse=True)[1]
+    if margins:
         # Some pieces go on the shape of the whole, so that a later fit can still move far.
         labels = _split(coordinates, weights, labels, 2 * size // 5)
-        first, second = np.partition(distances, 1, axis=0)[:2]
-        margin = second - first
+        margin = np.min(margins, axis=0)
         # The floor stops a point that lies on a boundary from drawing all the pieces to itself.
         margin += np.quantile(margin, 0.02) + 1e-12
-        gap = np.sqrt(squared_distances(centres, centres)).mean() + 1e-12
         # With the margin as a coordinate, cuts run along a boundary more often than across it.
-        coordinates = np.column_stack([coordinates, margin / gap])
-        labels = _split(coordinates, weights / margin**3, labels, size)
+        coordinates, weights = np.column_stack([coordinates, margin]), weights / margin**3
+    labels = _split(coordinates, weights, labels, size)
     return merge(pieces, labels, int(labels.max()) + 1)
 
 

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from p2pgrid.mining.clouds import MAX_SCALED
+from p2pgrid.mining.clouds import MAX_RIVALS, MAX_SCALED
 from p2pgrid.model.quantities import Level, level
 from p2pgrid.model.rows import MAX_COLUMN_NAME_CHARS, Floats, Ints
 from p2pgrid.model.settings import MAX_FEATURES, MAX_K, GridSettings, Method
@@ -97,6 +97,8 @@ class Result(Struct, frozen=True, array_like=True, dict=True):
     measured: list[list[bool]]
     # Each covered node's points in each cloud.
     nodes: dict[Name, list[Annotated[int, Meta(ge=0, le=MAX_POINTS_PER_NODE)]]]
+    # Other centres that cost nearly as little, which the next wave weighs against these.
+    rivals: Annotated[list[list[list[_Scaled]]], Meta(max_length=MAX_RIVALS)] = []
 
     def __post_init__(self) -> None:
         clouds, features = len(self.centres), len(self.basis.features)
@@ -105,6 +107,8 @@ class Result(Struct, frozen=True, array_like=True, dict=True):
             or len(self.measured) != clouds
             or len(self.basis.scale) != features
             or {*map(len, self.centres), *map(len, self.measured)} - {features}
+            or any(not 0 < len(rival) <= self.basis.k for rival in self.rivals)
+            or any(len(centre) != features for rival in self.rivals for centre in rival)
             or any(len(counts) != clouds for counts in self.nodes.values())
         ):
             raise ValueError("the parts of a result differ in size")
@@ -116,6 +120,10 @@ class Result(Struct, frozen=True, array_like=True, dict=True):
     @property
     def centre_array(self) -> Floats:
         return np.array(self.centres).reshape(-1, len(self.basis.features))
+
+    @property
+    def contenders(self) -> list[Floats]:
+        return [self.centre_array, *map(np.array, self.rivals)]
 
     @cached_property
     def points(self) -> int:

@@ -68,7 +68,8 @@ class Waves(Clustering[_Window]):
         super().__init__(around)
         self._size = max(_PIECES, _PIECES_PER_CLOUD * self.basis.k)
         # Pieces never mix clouds, nor points that lack different features.
-        self._max_pieces = max(self._size, self.basis.k << len(self.basis.features))
+        kinds = self.basis.k ** (1 + clouds.MAX_RIVALS) << len(self.basis.features)
+        self._max_pieces = max(self._size, kinds)
         self._ready: dict[int, _Window] = {}
         self._is_fitting = False
 
@@ -96,7 +97,7 @@ class Waves(Clustering[_Window]):
 
     def _cut(self, start_us: int, wave: int, result: Result | None) -> Summary:
         points = self._points(start_us)
-        summary = condense(Pieces.of(points), self._size, result.centre_array if result else None)
+        summary = condense(Pieces.of(points), self._size, result.contenders if result else ())
         is_exact = len(summary.counts) == len(points)
         return Summary(self._me.name, EXACT if is_exact else wave, wire.pack(summary))
 
@@ -250,9 +251,9 @@ def fit_wave(
         return Result(basis, start_us, wave, True, [], [], {s.owner: [] for s in summaries})
     # Each wave searches afresh, since new pieces can show that another optimum was the better.
     starts = clouds.search(pieces, basis.k, np.random.default_rng([start_us % 2**63, wave]))
-    if previous and len(previous.centres) == basis.k:
-        starts = np.concatenate([previous.centre_array[None], starts])
-    centres = clouds.fit(pieces, starts)
+    before = previous.contenders if previous else []
+    starts = np.array([*(centres for centres in before if len(centres) == basis.k), *starts])
+    centres, *rivals = clouds.fit(pieces, starts)
     labels = nearest(pieces.centres, centres)
     sizes = [len(summary.pieces) // wire.layout(features).itemsize for summary in summaries]
     counts = np.zeros((len(summaries), len(centres)), np.int64)
@@ -260,10 +261,7 @@ def fit_wave(
     is_final = (
         all(summary.wave == EXACT for summary in summaries)
         or wave + 1 >= _MAX_WAVES
-        or (
-            previous is not None
-            and clouds.largest_move(previous.centre_array, centres) <= basis.delta
-        )
+        or any(clouds.largest_move(earlier, centres) <= basis.delta for earlier in before)
     )
     return Result(
         basis,
@@ -273,4 +271,5 @@ def fit_wave(
         centres.tolist(),
         (~np.isnan(merge(pieces, labels, len(centres)).centres)).tolist(),
         dict(zip((summary.owner for summary in summaries), counts.tolist(), strict=True)),
+        [] if is_final else [rival.tolist() for rival in rivals],
     )
