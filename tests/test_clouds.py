@@ -67,13 +67,15 @@ def test_only_summaries_enter_gossip_and_the_iens_is_random(tmp_path):
 def test_window_follows_window_and_memory_stays_flat(tmp_path, seed):
     net = Network(tmp_path, seed)
     hosts = net.grid(4)
-    for hour in range(40):
+    for hour in range(110):
         start_us = START_US + hour * HOUR_US
         sample_sites(hosts, hour, size=5 + hour % 3, start_us=start_us)
         net.set_clocks(start_us + HOUR_US)
         net.run_until(lambda s=start_us: net.is_settled() and hosts[0].latest().start == iso(s))
         assert hosts[0].latest().points == 4 * (5 + hour % 3)
-    assert all(len(host.node.clouds._settled) <= 16 for host in hosts)
+    in_memory = hosts[0].node.clouds._settled.values()
+    assert len(in_memory) < 100
+    assert sum(len(window.summaries) for window in in_memory) <= 16
 
 
 def test_a_backlog_of_windows_with_different_owners_is_worked_off(tmp_path, seed):

@@ -11,7 +11,7 @@ from p2pgrid.model.rows import Floats, Ints, Rows
 # No sensor reads this far off its scale, and squares of anything smaller stay finite.
 MAX_SCALED = 1e9
 MAX_RIVALS = 2
-_RIVAL_COST = 1.05
+_RIVAL_COST = 1.02
 _RIVAL_DISTANCE = 0.1
 _STARTS = 32
 _FINALISTS = 4

@@ -109,7 +109,7 @@ class Result(Struct, frozen=True, array_like=True, dict=True):
             or {*map(len, self.centres), *map(len, self.measured)} - {features}
             or any(not 0 < len(rival) <= self.basis.k for rival in self.rivals)
             or any(len(centre) != features for rival in self.rivals for centre in rival)
-            or any(len(counts) != clouds for counts in self.nodes.values())
+            or {*map(len, self.nodes.values())} - {clouds}
         ):
             raise ValueError("the parts of a result differ in size")
 
@@ -123,7 +123,8 @@ class Result(Struct, frozen=True, array_like=True, dict=True):
 
     @property
     def contenders(self) -> list[Floats]:
-        return [self.centre_array, *map(np.array, self.rivals)]
+        """What the next wave cuts along. A window that is opened again starts with no bias."""
+        return [] if self.final else [self.centre_array, *map(np.array, self.rivals)]
 
     @cached_property
     def points(self) -> int:

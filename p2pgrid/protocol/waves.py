@@ -18,6 +18,7 @@ from p2pgrid.mining import clouds
 from p2pgrid.mining.kmeans import Pieces, merge, nearest
 from p2pgrid.mining.summaries import condense
 from p2pgrid.model.errors import MalformedError
+from p2pgrid.model.nodes import MAX_NAME_CHARS
 from p2pgrid.protocol import pieces as wire
 from p2pgrid.protocol.members import Member
 from p2pgrid.protocol.messages import (
@@ -35,6 +36,7 @@ EXACT = 255
 _PIECES = 50
 _PIECES_PER_CLOUD = 12
 _MAX_WAVES = 16
+_SETTLED_WITH_SUMMARIES = 4
 _GIFT_BYTES = 512 * 1024
 
 
@@ -85,6 +87,8 @@ class Waves(Clustering[_Window]):
         is_counted = not needs_cut or name in window.summaries or (result and name in result.nodes)
         if result and result.final and is_counted and not window.left_out():
             self._settle(window, result)
+            for older in list(self._settled.values())[:-_SETTLED_WITH_SUMMARIES]:
+                older.summaries.clear()
             return
         self._reopen(window)
         if needs_cut:
@@ -224,7 +228,7 @@ def _gifts(
     if room <= 0:
         return [], None, room
     result = window.result if theirs and window.rank > theirs.rank else None
-    room -= sum(len(name) + 5 * len(n) for name, n in result.nodes.items()) if result else 0
+    room -= len(result.nodes) * (MAX_NAME_CHARS + 5 * len(result.centres)) if result else 0
     if theirs is None or theirs.waves is None:
         wanted = window.left_out()
     elif result and result.final and not window.left_out():

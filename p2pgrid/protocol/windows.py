@@ -27,7 +27,8 @@ from p2pgrid.protocol.results import Basis, Result
 from p2pgrid.protocol.stores import SpoolStore
 
 WINDOWS_AT_ONCE = 48
-_SETTLED_IN_MEMORY = 16
+# Enough to answer peers that are a full set of windows behind without going to the spool.
+_SETTLED_IN_MEMORY = 2 * WINDOWS_AT_ONCE
 _MAX_GAP_POLLS = 16
 _IDLE_GAP_PROBES = 20
 

@@ -11,6 +11,9 @@ from pathlib import Path
 
 import msgspec
 
+# numpy loads this on first use, which every agent would otherwise pay for after the fork.
+import numpy.ma  # noqa: F401
+
 from p2pgrid.agent import daemon, paths
 from p2pgrid.agent.enrolment import Enrolled
 from p2pgrid.model.errors import UserError
