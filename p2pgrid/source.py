@@ -1,16 +1,17 @@
-"""A SOURCE on the command line: a warehouse, the grid folder that holds one, or a data file."""
+"""A SOURCE on the command line: a warehouse, the folder of a grid or gateway, or a data file."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from p2pgrid.agent import paths
+from p2pgrid.agent.config import NodeConfig
+from p2pgrid.files import toml
 from p2pgrid.model.errors import needs_extra
 from p2pgrid.model.rows import Table
-from p2pgrid.warehouse.reader import WarehouseReader, is_sqlite
+from p2pgrid.warehouse.reader import is_sqlite, reading
 
 _ROWS_AT_ONCE = 100_000
 
@@ -20,8 +21,10 @@ def tables(
 ) -> Iterator[Table]:
     """Its rows by time and then station, in at least one part."""
     path = source / paths.WAREHOUSE if source.is_dir() else source
+    if (source / paths.NODE_CONFIG).exists():
+        path = source / toml.load(source / paths.NODE_CONFIG, NodeConfig).warehouse
     if is_sqlite(path):
-        with closing(WarehouseReader(path)) as warehouse:
+        with reading(path) as warehouse:
             yield from warehouse.tables()
         return
     with needs_extra("analysis", "reading a data file"):

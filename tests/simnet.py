@@ -58,6 +58,7 @@ class Host:
         self.spool = Spool(net.folder / f"{self.address.host}.db")
         self.stream = net.rng.randbytes(8)
         self.accepts = True
+        self.warehouse_delay_s = 0
         self.clock_us = -END_OF_TIME_US
         self.node = None
         self.logs = []
@@ -147,6 +148,7 @@ class Host:
                 self.ends.pop(connection, None)
             case Work(lane, job, _):
                 done_at = max(net.now, self.lanes.get(lane, 0)) + net.rng.uniform(0.001, 0.02)
+                done_at += self.warehouse_delay_s if lane == "warehouse" else 0
                 self.lanes[lane] = done_at
                 self.later(done_at, lambda: self.handle(Done(action, job())))
             case Log(_, event, fields):

@@ -188,12 +188,20 @@ def test_the_sides_of_a_partition_cluster_apart_and_then_together(tmp_path, seed
     net = Network(tmp_path, seed)
     hosts = net.grid(8)
     sample_sites(hosts, seed)
+    sample_sites(hosts, seed, start_us=START_US - HOUR_US)
     net.partition(hosts[:3])
     net.set_clocks()
-    net.run_until(lambda: all(host.latest() for host in hosts), 300)
+    net.run_until(lambda: all(h.latest() and h.node.clouds.is_idle for h in hosts), 300)
     assert [host.latest().nodes_covered for host in hosts] == [3] * 3 + [5] * 5
     net.cut = set()
-    net.run_until(lambda: net.is_settled() and hosts[0].latest().points == 2400, 400)
+    basis, starts = hosts[0].node.clouds.basis.digest, (START_US - HOUR_US, START_US)
+    net.run_until(
+        lambda: (
+            net.is_settled()
+            and {h.spool.result(basis, s).points for h in hosts for s in starts} == {2400}
+        ),
+        400,
+    )
 
 
 def test_a_replay_waits_for_an_agent_that_has_yet_to_start(tmp_path):

@@ -10,13 +10,14 @@ import sys
 from contextlib import ExitStack, closing
 
 import pytest
-from processes import ask, document, error_line, eventually, output, started, states
+from processes import ask, document, error_line, eventually, output, p2pgrid, started, states
 
 SENSOR = """
 import json, sys, time
 print("warming up")
 while True:
-    print(json.dumps({"NO2": float(sys.argv[1]), "PM2.5": 5, "note": "text"}), flush=True)
+    ignored = {"note": "text", "ok": True, "rh": float("nan")}
+    print(json.dumps({"NO2": float(sys.argv[1]), "PM2.5": 5, **ignored}), flush=True)
     time.sleep(0.1)
 """
 
@@ -155,6 +156,17 @@ def test_a_node_replays_its_own_station_once_however_often_it_runs(grid):
         assert output("export", grid) == "time,station,no2\n2020-01-01T00:00:00Z,hub,4.0\n"
         for spool_file in gateway.glob("spool.db*"):
             spool_file.unlink()
+
+
+def test_a_replayed_file_that_has_changed_is_not_played_again(grid):
+    node = enrol(grid, "a")
+    (node / "old.csv").write_text("time,station,no2\n2020-01-01,a,4\n")
+    with (node / "node.toml").open("a") as config:
+        config.write('[[sensors]]\ndriver = "replay"\nfile = "old.csv"\n')
+    with started("run", node):
+        eventually(lambda: ask(node).get("sampled"))
+    (node / "old.csv").write_text("time,station,no2\n2020-01-01,a,4\n2020-01-02,a,5\n")
+    assert "has changed since it was played" in p2pgrid("run", node).stderr.splitlines()[-1]
 
 
 def test_each_mistake_in_running_a_node_gets_one_line(grid):

@@ -51,7 +51,7 @@ def test_a_lost_receipt_repeats_the_delivery_and_not_the_rows(tmp_path):
     host.sample(rows_of([[1, 0], [2, 0]]))
     net.run(15)
     host.sample(rows_of([3, 0]))
-    net.run(15)
+    net.run(25)
     assert host.spool.backlog == 3
     assert len(net.messages(messages.Delivery)) >= 3
     net.eats = lambda *_: False
@@ -113,3 +113,23 @@ def test_a_refused_batch_stays_in_the_spool_and_holds_up_nobody_else(tmp_path):
     net.run(30)
     assert "at most 500 quantities" in greedy.node.courier.refusal
     assert (greedy.spool.backlog, modest.spool.backlog) == (1, 0)
+
+
+def test_a_busy_stream_does_not_starve_another_and_readings_still_gather(tmp_path, seed):
+    net, _, (host, *_) = small_grid(tmp_path, seed)
+    for tick in range(1500):
+        host.stream = bytes([tick % 50 == 0] * 8)
+        host.sample(rows_of([tick, 0]))
+        net.run(0.02)
+    assert len(stored(net)) > 1400
+    assert query(net, "SELECT count(*) FROM readings WHERE no2 % 50 = 0")[0][0] >= 28
+    assert len(net.messages(messages.Delivery)) < 35
+
+
+def test_a_very_slow_warehouse_still_drains_the_spool(tmp_path):
+    net, gateway, (host, *_) = small_grid(tmp_path, 0)
+    net.run(5)
+    gateway.warehouse_delay_s = 25
+    host.sample(rows_of(np.ones((10_000, 2))))
+    net.run_until(lambda: not host.spool.backlog, within_s=600)
+    assert len(stored(net)) == 10_000

@@ -158,6 +158,19 @@ def test_a_node_on_all_interfaces_learns_its_address_from_a_peer(tmp_path):
     assert first.node.members.by_name["second"].address == second.address
 
 
+def test_a_node_whose_address_changes_publishes_the_new_one(tmp_path, seed):
+    net = Network(tmp_path, seed)
+    net.reports_closed = False
+    others = net.grid(6)
+    mover = net.host("mover").start(advertised=Address("0.0.0.0", 7447))
+    net.run(20)
+    mover.address, mover.ends = Address("elsewhere", 7447), {}
+    net.run_until(
+        lambda: all(h.node.members.by_name["mover"].address == mover.address for h in others)
+    )
+    net.run_until(net.all_alive)
+
+
 def test_a_node_of_another_grid_is_turned_away_and_learns_nothing(tmp_path):
     net = Network(tmp_path, 0)
     (member,) = net.grid(1)

@@ -19,8 +19,8 @@ from p2pgrid.protocol import messages
 from p2pgrid.protocol.identity import Certificate
 from p2pgrid.protocol.messages import Batch, Delivery
 from p2pgrid.protocol.stores import Consignment
-from p2pgrid.spool.store import Spool
-from p2pgrid.warehouse.reader import WarehouseReader
+from p2pgrid.spool.store import Quota, Spool
+from p2pgrid.warehouse.reader import reading
 from p2pgrid.warehouse.writer import Warehouse
 
 STREAM = bytes(8)
@@ -29,7 +29,7 @@ STREAM = bytes(8)
 def consignment(name, first, end):
     rows = rows_of([[seq, 0] for seq in range(first, end)], START_US + first * 1_000_000)
     sender = Certificate(name, name, "static", bytes(32), bytes(32))
-    return Consignment(sender, Delivery(0, Batch(STREAM, first, end, rows.pack()), [], []))
+    return Consignment(sender, Delivery(0, [Batch(STREAM, first, end, rows.pack())], [], []))
 
 
 @given(
@@ -57,7 +57,7 @@ def test_the_readings_view_gives_times_as_they_were(tmp_path):
     rows = Rows(np.array([-1, 0, 1_500_000]), {'x" FROM y; --': np.ones(3)})
     with closing(Warehouse(tmp_path / "w.db")) as warehouse:
         warehouse.store(
-            [Consignment(sender, Delivery(0, Batch(STREAM, 0, 3, rows.pack()), [], []))]
+            [Consignment(sender, Delivery(0, [Batch(STREAM, 0, 3, rows.pack())], [], []))]
         )
     with closing(sqlite3.connect(tmp_path / "w.db")) as db:
         cursor = db.execute("SELECT * FROM readings")
@@ -71,12 +71,12 @@ def test_the_readings_view_gives_times_as_they_were(tmp_path):
 
 def test_a_spool_keeps_to_its_quota_but_never_drops_the_undelivered(tmp_path):
     rng = np.random.default_rng(0)
-    with closing(Spool(tmp_path / "spool.db", quota_bytes=200_000)) as spool:
+    with closing(Spool(tmp_path / "spool.db", Quota(200_000, needed_for_us=0))) as spool:
         for part in range(200):
             spool.append(STREAM, rows_of(rng.random((100, 2)), START_US + part * 100_000_000))
         assert spool.backlog == len(spool.times_since(0)) == 20_000
         while spool.backlog:
-            spool.mark_delivered(spool.undelivered(0)[0], [])
+            spool.mark_delivered(spool.undelivered(1).batches, [])
         spool.append(STREAM, rows_of([1, 2], START_US + 20_000_000_000))
         kept = spool.times_since(0)
     assert 1 < len(kept) < 12_000
@@ -102,7 +102,7 @@ def test_a_later_format_or_another_database_is_refused_untouched(tmp_path, kind)
 
 def test_an_empty_warehouse_reads_as_no_rows(tmp_path):
     Warehouse(tmp_path / "w.db").close()
-    with closing(WarehouseReader(tmp_path / "w.db")) as reader:
+    with reading(tmp_path / "w.db") as reader:
         assert [len(table.rows) for table in reader.tables()] == [0]
 
 
@@ -140,3 +140,24 @@ def test_rows_unpack_to_even_columns_or_are_called_malformed(times, column):
 
 def test_a_message_with_fields_from_the_future_is_still_understood():
     assert messages.decode(b"\x01" + msgpack.packb(["ping", 5, {"new": 1}])) == messages.Ping(5)
+
+
+def test_the_quota_spares_the_rows_that_a_window_still_needs(tmp_path):
+    with closing(Spool(tmp_path / "spool.db", Quota(1, needed_for_us=50_000_000))) as spool:
+        for second in range(200):
+            spool.append(STREAM, rows_of([1, 2], START_US + second * 1_000_000))
+            spool.mark_delivered(spool.undelivered(1).batches, [])
+        assert len(spool.times_since(0)) == 51
+
+
+def test_a_damaged_warehouse_is_an_error_that_names_it(tmp_path):
+    with closing(Warehouse(tmp_path / "w.db")) as warehouse:
+        warehouse.store([consignment("a", 0, 4000)])
+    with (tmp_path / "w.db").open("r+b") as file:
+        file.seek(-20_480, 2)
+        file.write(bytes(20_480))
+    with (
+        pytest.raises(UserError, match=r"w\.db: database disk image"),
+        reading(tmp_path / "w.db") as reader,
+    ):
+        list(reader.tables())

@@ -37,6 +37,9 @@ def as_csv(table):
         "Air quality, January\n\n" + CLEAN.replace("NW\n", "NW\n\n,,,,\n") + "\n\n",
         'The 5" report\n' + CLEAN,
         CLEAN.replace("\n", ",,\n"),
+        '"A title\nof two lines"\n'
+        + CLEAN.replace("NW\n", "NW,\n\ufefftime,station,no2,pm25,wind\n"),
+        CLEAN.replace("time,", "Time (GMT),").replace("no2,pm25", "NO2 (ug m-3),pm25_ugm3"),
         CLEAN.replace("NW\n", "NW\ntime,station,no2,pm25,wind\n"),
         "sep=;\nTime;STATION;NO₂ (µg/m³);PM2.5;wind\n02.01.2024 09:00;BL0;31,5;1.250,5;NW\n"
         "16.01.2024 00:00;Hôtel, west;NA;-1,25;\n",
@@ -88,6 +91,29 @@ HEADER = "time,station,no2\n"
 
 
 @pytest.mark.parametrize(
+    ("columns", "cells", "exported", "told"),
+    [
+        ("No", ["1", "2", "3"], "No.", "counts the rows"),
+        ("NO2 (ppb)", ["1"], "NO2 (ppb)", "not a pollutant in the grid's unit"),
+        ("temp", ["-3.5", "ERR"], ",-3.5", "kept as text, because of 'ERR'"),
+        ("no2;pm10", ["10,5;12.125"], "10.5,12125.0", "'.' in pm10 is read as marking thousands"),
+        ("note", ['"a', 'b"'], '"a', "line 2: a quoted cell runs over several lines"),
+        ("no2;pm10", ["1;2", "1"], "1.0,", "may have been cut off"),
+    ],
+)
+def test_what_may_not_be_meant_is_told(tmp_path, columns, cells, exported, told):
+    lines = [f"time;station;{columns}", *(f"2024-01-01;A;{cell}" for cell in cells)]
+    notes = []
+    assert exported in as_csv(read(tmp_path, "\n".join(lines), tell=notes.append))
+    assert [told in note for note in notes] == [True]
+
+
+def test_positions_keep_their_own_decimal_mark_and_short_years_are_past(tmp_path):
+    table = read(tmp_path, "time;station;lat;no2;pm10\n13/01/75;A;51.522;10,125;0,5\n")
+    assert as_csv(table).endswith("1975-01-13T00:00:00Z,A,51.522,10.125,0.5\n")
+
+
+@pytest.mark.parametrize(
     ("content", "expected"),
     [
         ("", "no header with the columns time and station"),
@@ -100,7 +126,13 @@ HEADER = "time,station,no2\n"
             HEADER + '2024-01-01,A,1.5\n2024-01-01,A,"1,5"\n',
             "line 3: no2 '1,5' has another decimal",
         ),
-        (HEADER + "2024-01-01,A,1,5\n", "Expected 3 fields in line 2, saw 4"),
+        (HEADER + "2024-01-01,A,1,5\n", "line 2: more fields than the header"),
+        (HEADER + "2024-01-01,A,1,5,6,7,8,9\n", "line 2: more fields than the header"),
+        (HEADER + "24-01-13,A,1\n", "could be year first"),
+        (HEADER + "2024-01-01T00:00:00.123456789,A,1\n", "finer than a microsecond"),
+        ("date,hour,station\n2024-01-01,9,A\n", "has dates alone and a column 'hour'"),
+        ("date,time,station\n2024-01-01,9:00,A\n2024-01-01,,A\n", "line 3: the time is empty"),
+        ("date,site,no2\n2024-01-01,A,1\n", "the likeliest has date, site, no2"),
         (HEADER + "2024-01-01,,1\n", "line 2: the station is empty"),
         (HEADER + "09:00,A,1\n", "time '09:00' is not a time"),
         (HEADER + "2024-02-30,A,1\n", "time '2024-02-30' is not a time"),

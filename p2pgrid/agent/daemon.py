@@ -22,11 +22,18 @@ from p2pgrid.net import control_server
 from p2pgrid.net.transport import Transport
 from p2pgrid.protocol.links import Contact
 from p2pgrid.protocol.node import Leave, Node, Profile
-from p2pgrid.spool.store import Spool
+from p2pgrid.protocol.results import Basis
+from p2pgrid.protocol.windows import recent_span_us
+from p2pgrid.spool.store import Quota, Spool
 from p2pgrid.warehouse.writer import Warehouse
 
 _FIRST_REMEMBER_S = 2
 _MAX_REMEMBER_S = 3600
+
+
+def stop_signals() -> list[signal.Signals]:
+    is_under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    return [signal.SIGTERM, signal.SIGINT, *([] if is_under_nohup else [signal.SIGHUP])]
 
 
 def run(folder: Path) -> None:
@@ -42,7 +49,7 @@ def run(folder: Path) -> None:
 
 
 async def _serve_until_signalled(folder: Path) -> None:
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+    with trio.open_signal_receiver(*stop_signals()) as signals:
         async with trio.open_nursery() as nursery:
             await nursery.start(serve, folder)
             await anext(signals)
@@ -66,8 +73,10 @@ async def serve(
         transport = stack.enter_context(closing(Transport(identity, Address.parse(config.listen))))
         # A replay can outrun its windows, which still need the rows that were delivered.
         is_replay = any(isinstance(sensor, ReplayConfig) for sensor in config.sensors)
-        quota_bytes = None if is_replay else config.spool_quota_mib * 1024 * 1024
-        spool = stack.enter_context(closing(Spool(folder / paths.SPOOL, quota_bytes)))
+        quota = Quota(config.spool_quota_mib << 20, recent_span_us(Basis.of(settings)))
+        spool = stack.enter_context(
+            closing(Spool(folder / paths.SPOOL, None if is_replay else quota))
+        )
         warehouse = None
         if certificate.role == "gateway":
             warehouse = stack.enter_context(closing(Warehouse(folder / config.warehouse)))

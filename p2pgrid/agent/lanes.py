@@ -54,6 +54,6 @@ def _run_until_failure(jobs: list[Callable[[], Any]]) -> tuple[list[Any], str | 
     try:
         for job in jobs:
             outcomes.append(job())
-    except sqlite3.OperationalError as error:
+    except sqlite3.DatabaseError as error:
         return outcomes, str(error)
     return outcomes, None

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import structlog
 import trio
 
 from p2pgrid.agent.config import CommandConfig, NodeConfig
@@ -19,15 +20,16 @@ from p2pgrid.model.rows import Column, Rows
 from p2pgrid.model.settings import ReplaySettings
 from p2pgrid.model.times import END_OF_TIME_US
 from p2pgrid.protocol.node import DataTime, Sampled
+from p2pgrid.protocol.windows import recent_span_us
 from p2pgrid.sensors import replay
 from p2pgrid.sensors.command import CommandSensor
 from p2pgrid.spool.store import Spool
 
-_WINDOWS_TO_RESUME = 2
 _CLOCK_TICK_S = 1.0
 
 
 class Recording(NamedTuple):
+    path: Path
     # Taken from the content, so that playing a file again, even from an empty spool, adds nothing.
     stream: bytes
     batches: Callable[[], Iterable[Rows]]
@@ -44,13 +46,13 @@ def open_sensors(folder: Path, config: NodeConfig, station: str) -> list[Command
 
 def _open_recording(path: Path, station: str) -> Recording:
     if path.suffix == packed.SUFFIX:
-        return Recording(_stream_of(path.read_bytes()), partial(packed.read, path))
+        return Recording(path, _stream_of(path.read_bytes()), partial(packed.read, path))
     with needs_extra("analysis", f"replaying {path.name}"):
         from p2pgrid.files.tidy import read_table
-    rows = read_table(path).by_station().get(station)
+    rows = read_table(path, tell=structlog.get_logger().warning).by_station().get(station)
     if rows is None:
         raise UserError(f"{path} has no rows for the station {station}")
-    return Recording(_stream_of(packed.encode(rows)), rows.batches)
+    return Recording(path, _stream_of(packed.encode(rows)), rows.batches)
 
 
 def _stream_of(content: bytes) -> bytes:
@@ -80,8 +82,11 @@ class Sampler:
         self._is_live = bool(self.commands) or not (timetable or self._recordings)
 
     async def run(self) -> None:
-        resumed_us = _WINDOWS_TO_RESUME * self._driver.node.clouds.basis.length_us
-        since_us = _wall_clock_us() - resumed_us if self._is_live else -END_OF_TIME_US
+        since_us = (
+            _wall_clock_us() - recent_span_us(self._driver.node.clouds.basis)
+            if self._is_live
+            else -END_OF_TIME_US
+        )
         self._driver.handle(
             Sampled(await self._lane.call(partial(self._spool.times_since, since_us)))
         )
@@ -110,6 +115,12 @@ class Sampler:
         del self._held_at_us[stream]
 
     async def _replay(self, recording: Recording) -> None:
+        claim = partial(self._spool.claim_file, recording.path.name, recording.stream)
+        if not await self._lane.call(claim):
+            raise UserError(
+                f"{recording.path} has changed since it was played, and its old rows would be "
+                "stored twice: put only the new rows in a file of another name"
+            )
         cursor = await self._lane.call(partial(self._spool.next_seq, recording.stream))
         async for rows, clock_us in replay.play(recording.batches(), cursor, self._timetable):
             if len(rows):

@@ -25,7 +25,8 @@ def window_view(window: control.Document) -> output.View:
     features = window["features"]
     title = (
         f"Clouds from {window['start']} to {window['end']}: "
-        f"{window['points']:,} points from {window['nodes_covered']} nodes"
+        f"{output.counted(window['points'], 'point')} "
+        f"from {output.counted(window['nodes_covered'], 'node')}"
     )
     if not window["clouds"]:
         return [output.text(title)]

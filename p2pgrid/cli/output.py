@@ -58,7 +58,7 @@ def show(document: Document, view: Callable[[Document], View], as_json: bool) ->
         return
     console = _console()
     for part in view(document):
-        console.print(part, soft_wrap=isinstance(part, type(text(""))))
+        console.print(part, soft_wrap=not sys.stdout.isatty() and isinstance(part, type(text(""))))
 
 
 def follow(
@@ -86,6 +86,10 @@ def follow(
 
 def number(value: float) -> str:
     return f"{value:.1f}" if abs(value) >= 1 else f"{value:.2g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def age(seconds: float) -> str:

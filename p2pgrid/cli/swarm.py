@@ -55,8 +55,9 @@ def swarm(
     json: Json = False,
 ) -> None:
     """Run a whole grid on this machine: a real agent per station, and gateways."""
+    from p2pgrid.agent.daemon import stop_signals
     from p2pgrid.swarm import config as configs
-    from p2pgrid.swarm import forks, supervisor
+    from p2pgrid.swarm import supervisor
 
     options = {
         "data": data,
@@ -68,10 +69,9 @@ def swarm(
     names = None if features is None else [name.strip() for name in features.split(",")]
     cloud_options = {"features": names, "k": k, "iens": iens, "window": window, "method": method}
     settings = configs.load(config, options, cloud_options)
-    for number in forks.STOP_SIGNALS:
-        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
-            signal.signal(number, signal.default_int_handler)
-    outcome = None
+    for number in stop_signals():
+        signal.signal(number, signal.default_int_handler)
+    outcome = running = None
     try:
         with supervisor.launch(settings, grid, _tell) as running:
             outcome = running.finish(_Progress())
@@ -82,7 +82,8 @@ def swarm(
                 running.stay()
     except KeyboardInterrupt:
         if outcome is None:
-            _tell("Stopped before the end. The same command with that grid's --dir carries on.")
+            advice = f" To carry on, run it again with --dir {running.grid}" if running else ""
+            _tell(f"Stopped before the end.{advice}")
             raise typer.Exit(130) from None
 
 

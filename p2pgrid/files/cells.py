@@ -60,10 +60,7 @@ def decimal_marks(cells: list[str]) -> set[str]:
     return marks
 
 
-def numbers(cells: list[str], marks: set[str], marks_elsewhere: set[str]) -> Floats:
-    """Where a column leaves the mark open (1,234), the rest of the file may settle it."""
-    if len(marks) > 1 and len(marks_elsewhere) == 1:
-        marks = marks_elsewhere
+def numbers(cells: list[str], marks: set[str]) -> Floats:
     if len(marks) > 1 and (unclear := next((cell for cell in cells if "," in cell), None)):
         raise CellError(
             unclear, "may have a decimal comma or a thousands comma: save it with decimal points"
@@ -91,6 +88,10 @@ def times_us(cells: list[str], order: DateOrder | None) -> Ints:
 
 def _date_order(cells: list[str]) -> DateOrder:
     dates = [match for cell in cells if (match := _DAY_AND_MONTH.match(cell))]
+    if short := next((date for date in dates if date[2] == "-" and len(date[0]) <= 8), None):
+        raise CellError(
+            short.string, "could be year first: write the year in full, or say --date-order"
+        )
     if any(int(date[1]) > 12 for date in dates) or all(date[2] == "." for date in dates):
         return "day"
     if any(int(date[3]) > 12 for date in dates):
@@ -111,6 +112,8 @@ def _moment(cell: str, is_day_first: bool) -> datetime:
         return datetime.fromtimestamp(
             float(cell) / (1000 if cell.isdigit() and len(cell) == 13 else 1), UTC
         )
+    if re.search(r":\d\d[.,]\d{6}0*[1-9]", cell):
+        raise CellError(cell, "is finer than a microsecond")
     cell, ends_day = _END_OF_DAY.subn("00", cell)
     try:
         moment = datetime.fromisoformat(cell)
@@ -133,4 +136,6 @@ def _spelled_otherwise(cell: str, is_day_first: bool) -> datetime:
         )
     if first != second or (date and first.day != int(date[1 if is_day_first else 3])):
         raise ValueError("the date is incomplete, or in the other order")
-    return first
+    # Readings lie in the past, so a short year such as 75 is not 2075.
+    is_next_century = str(first.year) not in cell and first.year > datetime.now(UTC).year
+    return first.replace(year=first.year - 100) if is_next_century else first

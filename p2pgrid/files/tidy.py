@@ -1,7 +1,6 @@
 """Reading a tidy table (time, station, a column per quantity) and a list of stations."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +9,10 @@ from numpy.typing import NDArray
 
 from p2pgrid.files import cells, spreadsheet
 from p2pgrid.files.cells import CellError, DateOrder
-from p2pgrid.files.sheet import Sheet, read_sheet
+from p2pgrid.files.sheet import Sheet, Tell, read_sheet
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Position
-from p2pgrid.model.quantities import POLLUTANTS
+from p2pgrid.model.quantities import POLLUTANTS, canonical
 from p2pgrid.model.rows import (
     MAX_COLUMN_NAME_CHARS,
     MAX_TEXT_CHARS,
@@ -23,27 +22,40 @@ from p2pgrid.model.rows import (
     Table,
     is_column_name,
 )
-from p2pgrid.model.times import EARLIEST_US, LATEST_US
+from p2pgrid.model.times import EARLIEST_US, LATEST_US, duration_us
 
 _MISSING_CODES = (-99, -999, -9999)
 _ALWAYS_NUMBERS = {*POLLUTANTS, "lat", "lon"}
 # As a number, "007" would lose its zeros and a long serial number its last digits.
 _CODE = re.compile(r"0\d+|-?\d{16,}")
+_PLAIN_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+_CLOCK_HEADING = re.compile(r"(time|hour)(?![a-z])", re.IGNORECASE)
 
 
 def read_table(
-    path: Path, date_order: DateOrder | None = None, tell: Callable[[str], None] = lambda _: None
+    path: Path, date_order: DateOrder | None = None, tell: Tell = lambda _: None
 ) -> Table:
-    """`tell` hears of every value that is not taken as it stands."""
-    sheet = read_sheet(path, ("time", "station"))
+    """`tell` hears of everything that is not taken as it stands, or may not be what was meant."""
+    sheet = read_sheet(path, ("time", "station"), tell)
     times_us, stations = _times_us(sheet, date_order), _stations(sheet)
     names = [name for name in sheet.frame.columns if name not in ("time", "station")]
-    if bad := next((name for name in names if not is_column_name(name)), None):
-        raise UserError(
-            f"{path}: the column name {bad[:60]!r} must be printable text of up to "
-            f"{MAX_COLUMN_NAME_CHARS} characters"
-        )
-    columns = _columns(sheet, names)
+    for name in names:
+        if not is_column_name(name):
+            raise UserError(
+                f"{path}: the column name {name[:60]!r} must be printable text of up to "
+                f"{MAX_COLUMN_NAME_CHARS} characters"
+            )
+        if _CLOCK_HEADING.match(name) and not (times_us % duration_us("1d")).any():
+            raise UserError(
+                f"{path} has dates alone and a column {name!r}: name it time, with values such as "
+                "09:00 in UTC, or rename it if it is not the time of day"
+            )
+        if name not in POLLUTANTS and canonical(re.split(r"[ (\[]", name)[0]) in POLLUTANTS:
+            tell(f"{path}: {name!r} is not a pollutant in the grid's unit, so it is just stored")
+    columns = _columns(sheet, names, tell)
+    if len(times_us) > 2 and "no" in columns and (np.diff(columns["no"]) == 1).all():
+        columns = {"No." if name == "no" else name: values for name, values in columns.items()}
+        tell(f"{path}: the column no counts the rows, so it is stored as 'No.' and is not NO")
     for name in POLLUTANTS.keys() & columns:
         if (is_code := np.isin(columns[name], _MISSING_CODES)).any():
             columns[name][is_code] = np.nan
@@ -51,9 +63,9 @@ def read_table(
     return Table(stations, Rows(times_us, columns))
 
 
-def read_positions(path: Path) -> dict[str, Position]:
-    sheet = read_sheet(path, ("station", "lat", "lon"))
-    lat, lon = _columns(sheet, ["lat", "lon"]).values()
+def read_positions(path: Path, tell: Tell = lambda _: None) -> dict[str, Position]:
+    sheet = read_sheet(path, ("station", "lat", "lon"), tell)
+    lat, lon = _columns(sheet, ["lat", "lon"], tell).values()
     return {
         station: Position(float(lat[row]), float(lon[row]))
         for row, station in enumerate(_stations(sheet))
@@ -71,7 +83,9 @@ def _times_us(sheet: Sheet, date_order: DateOrder | None) -> Ints:
             problem = "time is empty, finer than a microsecond, or not between 1700 and 2200"
             raise sheet.fault(int(is_bad.argmax()), problem)
         return times_us
-    if "date" in frame and re.match(r"\d{1,2}:", sheet.cells("time")[0][0]):
+    if "date" in frame and any(re.match(r"\d{1,2}:", cell) for cell in sheet.cells("time")[0]):
+        if (is_empty := frame["time"].astype("str").fillna("").str.strip() == "").any():
+            raise sheet.fault(int(is_empty.argmax()), "the time is empty")
         frame["time"] = (
             frame.pop("date").astype("str").str.strip() + " " + frame["time"].astype("str")
         )
@@ -96,7 +110,7 @@ def _text(sheet: Sheet, name: str) -> NDArray[np.object_]:
     return np.array([text or None for text in texts], object)[which]
 
 
-def _columns(sheet: Sheet, names: list[str]) -> dict[str, Column]:
+def _columns(sheet: Sheet, names: list[str], tell: Tell) -> dict[str, Column]:
     columns: dict[str, Column] = {}
     spelled: dict[str, tuple[list[str], Ints, set[str]]] = {}
     for name in names:
@@ -111,14 +125,32 @@ def _columns(sheet: Sheet, names: list[str]) -> dict[str, Column]:
                 try:
                     spelled[name] = distinct, which, cells.decimal_marks(distinct)
                     continue
-                except CellError:
+                except CellError as error:
                     if is_required:
                         raise
+                    if sum(bool(_PLAIN_NUMBER.fullmatch(c)) for c in distinct) > len(distinct) / 3:
+                        tell(
+                            f"{sheet.path}: {name} is kept as text, because of {error.cell[:60]!r}"
+                        )
         columns[name] = _text(sheet, name)
-    settled = {mark for _, _, marks in spelled.values() if len(marks) == 1 for mark in marks}
+    # Where a column leaves the decimal mark open (1,234), the other measurements may settle it.
+    # Positions are often pasted in from elsewhere, and have no thousands.
+    settled = {
+        mark
+        for name, (_, _, marks) in spelled.items()
+        if len(marks) == 1 and name not in ("lat", "lon")
+        for mark in marks
+    }
     for name, (distinct, which, marks) in spelled.items():
+        used = {mark for mark in marks if any(mark in cell for cell in distinct)}
+        if len(marks) > 1 and used and name in ("lat", "lon"):
+            marks = used
+        elif len(marks) > 1 and len(settled) == 1:
+            marks = settled
+            if thousands := used - marks:
+                tell(f"{sheet.path}: {min(thousands)!r} in {name} is read as marking thousands")
         with sheet.blaming(name):
-            columns[name] = cells.numbers(distinct, marks, settled)[which]
+            columns[name] = cells.numbers(distinct, marks)[which]
     for name, limit in (("lat", 90), ("lon", 180)):
         if name in columns and (is_bad := np.abs(columns[name]) > limit).any():
             raise sheet.fault(int(is_bad.argmax()), f"{name} must be in degrees, within ±{limit}")

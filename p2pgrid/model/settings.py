@@ -114,6 +114,9 @@ class CloudSettings(Section, frozen=True, kw_only=True):
             raise ValueError(
                 f'every must be "window", or from 1/{MAX_OVERLAP} of window to all of it'
             )
+        is_timed = self.step != "row" and self.window != "all"
+        if is_timed and duration_us(self.step) > duration_us(self.window):
+            raise ValueError('step must be "row", or a duration no longer than window')
 
     @property
     def feature_names(self) -> list[str]:

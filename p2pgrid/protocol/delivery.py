@@ -14,12 +14,12 @@ from functools import partial
 from p2pgrid.protocol.agenda import Agenda, Timer
 from p2pgrid.protocol.links import Links
 from p2pgrid.protocol.members import Member, Members
-from p2pgrid.protocol.messages import Audit, Batch, Delivery, Ledger, Offer, Receipt, State
-from p2pgrid.protocol.results import Result
-from p2pgrid.protocol.stores import Consignment, SpoolStore, WarehouseStore, offer_of
+from p2pgrid.protocol.messages import Audit, Delivery, Ledger, Offer, Receipt, State
+from p2pgrid.protocol.stores import Consignment, SpoolStore, Undelivered, WarehouseStore, offer_of
 
 _RESULTS_PER_DELIVERY = 16
 _PATIENCE_PROBES = 10
+_MAX_PATIENCE_S = 600
 _AUDIT_EVERY_S = 3600
 
 
@@ -40,9 +40,10 @@ class Courier:
         self._links = links
         self._spool = spool
         self._gather_s = gather_s
-        self._patience_s = _PATIENCE_PROBES * interval_s
+        self._patience_s = self._least_patience_s = _PATIENCE_PROBES * interval_s
         self._numbers = itertools.count()
-        self._audit_at = 0.0
+        self._needs_audit = True
+        self._has_backlog = False
         self._wanted: set[Offer] = set()
         self._request: Audit | Delivery | None = None
         self._timer: Timer | None = None
@@ -51,7 +52,9 @@ class Courier:
         self.gateway: Member | None = None
         self.refusal: str | None = None
         members.listeners.append(self._member_changed)
+        links.on_linked = self._linked
         agenda.after(0, self._proceed)
+        agenda.after(_AUDIT_EVERY_S, self._audit_again)
 
     @property
     def is_idle(self) -> bool:
@@ -63,6 +66,16 @@ class Courier:
         self._has_news = True
         if self.is_idle:
             self._proceed_after(self._gather_s)
+
+    def _audit_again(self) -> None:
+        self._needs_audit = True
+        self.nudge()
+        self._agenda.after(_AUDIT_EVERY_S, self._audit_again)
+
+    def _linked(self, member: Member) -> None:
+        """A request that went on an earlier link, or on a dial that failed, is lost."""
+        if member is self.gateway and self._request:
+            self._ask(self._request)
 
     def _proceed_after(self, delay_s: float) -> None:
         self._stop_waiting()
@@ -98,8 +111,10 @@ class Courier:
         turn = gateways.index(after) + 1 if after in gateways else 0
         chosen = gateways[turn % len(gateways)] if gateways else None
         if chosen is not self.gateway:
+            if after is None:
+                self._patience_s = self._least_patience_s
             self.gateway = self._links.kept = chosen
-            self._audit_at = 0.0
+            self._needs_audit = True
 
     def _proceed(self) -> None:
         self._stop_waiting()
@@ -107,23 +122,26 @@ class Courier:
             self._choose_gateway(None)
         if self._is_using_spool or self.gateway is None:
             return
-        if self._agenda.now >= self._audit_at:
+        if self._needs_audit:
             self._ask(Audit(next(self._numbers)))
         else:
             self._is_using_spool, self._has_news = True, False
             job = partial(self._spool.undelivered, _RESULTS_PER_DELIVERY)
             self._agenda.work("spool", job, self._deliver)
 
-    def _deliver(self, undelivered: tuple[Batch | None, list[Result]]) -> None:
+    def _deliver(self, undelivered: Undelivered) -> None:
         self._is_using_spool = False
-        batch, results = undelivered
-        if batch or results:
+        batches, results, is_all = undelivered
+        self._has_backlog = not is_all
+        if batches or results:
             offers = [offer_of(result) for result in results]
             wanted = [result for result in results if offer_of(result) in self._wanted]
-            self._ask(Delivery(next(self._numbers), batch, offers, wanted))
-        elif self._agenda.now >= self._audit_at:
-            self._proceed()
-        elif self._has_news:
+            self._ask(Delivery(next(self._numbers), batches, offers, wanted))
+        else:
+            self._rest()
+
+    def _rest(self) -> None:
+        if self._has_news or self._needs_audit:
             self._proceed_after(self._gather_s)
 
     def _ask(self, request: Audit | Delivery) -> None:
@@ -134,6 +152,8 @@ class Courier:
             self._links.send(self.gateway, request)
 
     def _give_up(self) -> None:
+        # On a very slow link, a fixed patience would run out before every receipt.
+        self._patience_s = min(2 * self._patience_s, max(_MAX_PATIENCE_S, self._patience_s))
         self._choose_gateway(after=self.gateway)
         self._proceed()
 
@@ -141,10 +161,11 @@ class Courier:
         request = self._request
         if sender is not self.gateway or request is None or request.number != message.number:
             return
+        taken_s = self._patience_s - (self._timer.at - self._agenda.now) if self._timer else 0
+        self._patience_s = max(self._least_patience_s, 2 * taken_s)
         self._stop_waiting()
         if isinstance(message, Ledger):
-            self._audit_at = self._agenda.now + _AUDIT_EVERY_S
-            self._is_using_spool = True
+            self._needs_audit, self._is_using_spool = False, True
             job = partial(self._spool.reconcile, message.streams)
             self._agenda.work("spool", job, self._reconciled)
         elif isinstance(request, Delivery):
@@ -157,24 +178,27 @@ class Courier:
         self._proceed()
 
     def _take_receipt(self, delivery: Delivery, receipt: Receipt) -> None:
-        if receipt.refusal and receipt.refusal != self.refusal:
-            self._agenda.warning("delivery refused: readings wait here", reason=receipt.refusal)
-        self.refusal = receipt.refusal
-        if receipt.refusal:
-            self._proceed_after(self._patience_s)
-            return
+        refusal = next(filter(None, receipt.refusals), None)
+        if refusal and refusal != self.refusal:
+            self._agenda.warning("delivery refused: readings wait here", reason=refusal)
+        self.refusal = refusal
         self._wanted = set(receipt.wanted)
+        answers = zip(delivery.batches, receipt.refusals, strict=False)
+        batches = [batch for batch, refusal in answers if refusal is None]
         stored = [offer for offer in delivery.offers if offer not in self._wanted]
         self._is_using_spool = True
-        job = partial(self._spool.mark_delivered, delivery.batch, stored)
-        self._agenda.work("spool", job, self._marked)
+        self._agenda.work(
+            "spool", partial(self._spool.mark_delivered, batches, stored), self._marked
+        )
 
-    def _marked(self, has_backlog: bool) -> None:
+    def _marked(self, _: None) -> None:
         self._is_using_spool = False
-        if has_backlog:
+        if self.refusal:
+            self._proceed_after(self._least_patience_s)
+        elif self._has_backlog or self._wanted:
             self._proceed()
-        elif self._has_news or self._agenda.now >= self._audit_at:
-            self._proceed_after(self._gather_s)
+        else:
+            self._rest()
 
 
 class Intake:

@@ -6,6 +6,7 @@
 - Seeds and lost members are dialled for ever, with back-off, which is what heals a partition.
 """
 
+import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -45,6 +46,8 @@ class Link:
     member: Member | None = None
     queued: list[tuple[Run, bytes]] = field(default_factory=list)
     unanswered_probes: int = 0
+    # Our own address, as the other end sees it.
+    seen_at: Address | None = None
 
 
 class Links:
@@ -76,6 +79,7 @@ class Links:
         self.traffic: Counter[str] = Counter()
         self.on_message: Callable[[Member, Message], None] = lambda member, message: None
         self.on_dialled: Callable[[Member], None] = lambda member: None
+        self.on_linked: Callable[[Member], None] = lambda member: None
         self.on_lost: Callable[[Member], None] = lambda member: None
         members.listeners.append(self._member_changed)
 
@@ -144,12 +148,16 @@ class Links:
         member = self._members.by_run.get(record.run)
         if member is None or member is self._members.me:
             return
-        self._learn_own_host(hello.your_host)
+        if self._port_to_publish is not None:
+            with contextlib.suppress(ValueError):
+                link.seen_at = Address.parse(str(Address(hello.your_host, self._port_to_publish)))
         link.member = member
         self._links[link.connection] = link
         self._by_run.setdefault(member.run, []).append(link)
+        self._review_own_address()
         if link.contact is None:
             self._say_hello(link, host)
+            self.on_linked(member)
             return
         del self._dialling[link.contact]
         self._failures.pop(link.contact, None)
@@ -159,6 +167,7 @@ class Links:
                 self._transmit(link.connection, queued)
         link.queued.clear()
         self.on_dialled(member)
+        self.on_linked(member)
 
     def _turn_away(self, link: Link, host: str, error: MalformedError) -> None:
         if any(m.certificate.link_key == link.link_key for m in self._members.by_name.values()):
@@ -181,19 +190,12 @@ class Links:
         hello = Hello(self._members.me.signed_record, their_host)
         self._transmit(link.connection, messages.encode(hello))
 
-    def _learn_own_host(self, host: str) -> None:
-        if self._port_to_publish is None:
-            return
-        try:
-            seen = Address.parse(str(Address(host, self._port_to_publish)))
-        except ValueError:
-            return
-        current = self._members.me.address
-        # Peers may see us differently, so we take a new view only after losing all of them.
-        if seen != current and (
-            current is None or not self._by_run or (current.is_loopback and not seen.is_loopback)
-        ):
-            self._members.announce(address=str(seen))
+    def _review_own_address(self) -> None:
+        """Peers may see us differently, so we keep an address while any link still bears it out."""
+        views = [link.seen_at for link in self._links.values() if link.seen_at]
+        views = [address for address in views if not address.is_loopback] or views
+        if views and self._members.me.address not in views:
+            self._members.announce(address=str(views[-1]))
 
     def _dial(self, contact: Contact) -> Link:
         if contact not in self._dialling:
@@ -263,6 +265,7 @@ class Links:
 
     def tend(self) -> list[Member]:
         """Dial lost peers and close a spare link. Returns the members to start new links with."""
+        self._review_own_address()
         self._dial_the_lost()
         now, rng = self._agenda.now, self._agenda.rng
         ours = [

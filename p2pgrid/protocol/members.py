@@ -203,7 +203,7 @@ class Members:
 
     def _forget(self, member: Member) -> None:
         """A node's last run is kept for good, so that it is listed and dialled. Older ones go."""
-        if member.is_live or member.run not in self.by_run:
+        if member.is_live or self.by_run.get(member.run) is not member:
             return
         if self.by_name[member.name] is member:
             self._agenda.after(_TOMBSTONE_PROBES * self._interval_s, lambda: self._forget(member))

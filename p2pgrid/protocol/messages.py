@@ -169,7 +169,7 @@ class Offer(Part, frozen=True):
 
 class Delivery(Tagged, frozen=True):
     number: Counter
-    batch: Batch | None
+    batches: Annotated[list[Batch], Meta(max_length=2)]
     offers: Annotated[list[Offer], Meta(max_length=MAX_WINDOWS_PER_MESSAGE)]
     results: Annotated[list[Result], Meta(max_length=MAX_WINDOWS_PER_MESSAGE)]
 
@@ -177,7 +177,8 @@ class Delivery(Tagged, frozen=True):
 class Receipt(Tagged, frozen=True):
     number: Counter
     wanted: list[Offer]
-    refusal: str | None
+    # For each batch, why it was not stored, or None if it was.
+    refusals: list[str | None]
 
 
 Ranges = list[tuple[Counter, Counter]]

@@ -12,14 +12,14 @@ from p2pgrid.mining.clouds import MAX_RIVALS, MAX_SCALED
 from p2pgrid.model.quantities import Level, level
 from p2pgrid.model.rows import MAX_COLUMN_NAME_CHARS, Floats, Ints
 from p2pgrid.model.settings import MAX_FEATURES, MAX_K, GridSettings, Method
-from p2pgrid.model.times import EARLIEST_US, LATEST_US, duration_us, iso, to_us
+from p2pgrid.model.times import EARLIEST_US, LATEST_US, SECOND_US, duration_us, iso, to_us
 from p2pgrid.protocol.identity import Name
 
 LAST_WAVE = 250
 MAX_POINTS_PER_NODE = 10**9
 _LOCAL_SHARE = 0.9
 _A_MONDAY_US = -duration_us("3d")
-_LONGEST_US = LATEST_US - EARLIEST_US + 1
+_LONGEST_US = LATEST_US - EARLIEST_US + SECOND_US
 _MIDDLE_NAMES = ("Yellow", "Orange", "Green", "Purple", "Brown", "Pink", "Teal", "Grey")
 
 WindowStart = Annotated[int, Meta(ge=EARLIEST_US - _LONGEST_US, le=LATEST_US)]
@@ -54,7 +54,7 @@ class Basis(Struct, frozen=True, array_like=True, dict=True):
         clouds = grid.clouds
         if grid.replay and clouds.window == "all":
             origin_us = to_us(grid.replay.start)
-            length_us = to_us(grid.replay.end) + 1 - origin_us
+            length_us = to_us(grid.replay.end) + SECOND_US - origin_us
         else:
             origin_us, length_us = _A_MONDAY_US, duration_us(clouds.window)
         return cls(

@@ -13,6 +13,12 @@ class Consignment(NamedTuple):
     delivery: Delivery
 
 
+class Undelivered(NamedTuple):
+    batches: list[Batch]
+    results: list[Result]
+    is_all: bool
+
+
 class SpoolStore(Protocol):
     def rows_between(self, start_us: int, end_us: int) -> Rows: ...
 
@@ -22,10 +28,9 @@ class SpoolStore(Protocol):
 
     def keep_result(self, result: Result) -> None: ...
 
-    def undelivered(self, max_results: int) -> tuple[Batch | None, list[Result]]: ...
+    def undelivered(self, max_results: int) -> Undelivered: ...
 
-    def mark_delivered(self, batch: Batch | None, results: list[Offer]) -> bool:
-        """Returns whether anything is still undelivered."""
+    def mark_delivered(self, batches: list[Batch], results: list[Offer]) -> None: ...
 
     def reconcile(self, ledger: dict[bytes, Ranges]) -> int:
         """Queue again what the ledger lacks, and return how many readings that is."""

@@ -29,14 +29,13 @@ from p2pgrid.protocol.messages import (
     Summary,
 )
 from p2pgrid.protocol.results import LAST_WAVE, Basis, Result
-from p2pgrid.protocol.windows import Clustering, Surroundings, Window
+from p2pgrid.protocol.windows import RECENT_WINDOWS, Clustering, Surroundings, Window
 
 # The wave of a summary that is the points themselves: it serves every wave.
 EXACT = 255
 _PIECES = 50
 _PIECES_PER_CLOUD = 12
 _MAX_WAVES = 16
-_SETTLED_WITH_SUMMARIES = 4
 _GIFT_BYTES = 512 * 1024
 
 
@@ -87,7 +86,7 @@ class Waves(Clustering[_Window]):
         is_counted = not needs_cut or name in window.summaries or (result and name in result.nodes)
         if result and result.final and is_counted and not window.left_out():
             self._settle(window, result)
-            for older in list(self._settled.values())[:-_SETTLED_WITH_SUMMARIES]:
+            for older in list(self._settled.values())[:-RECENT_WINDOWS]:
                 older.summaries.clear()
             return
         self._reopen(window)
@@ -167,7 +166,8 @@ class Waves(Clustering[_Window]):
         starts = list(theirs)
         if turn < 2:
             starts += [window.start_us for window in self._oldest_active()]
-            starts += [self.latest.start_us] if self.latest else []
+            # Naming the last few lets the sides of a partition merge what they settled apart.
+            starts += sorted(self._settled)[-RECENT_WINDOWS:]
         holdings, room = [], _GIFT_BYTES
         for start_us in list(dict.fromkeys(starts))[:MAX_WINDOWS_PER_MESSAGE]:
             if window := self._window(start_us):
@@ -205,8 +205,9 @@ class Waves(Clustering[_Window]):
     def _take(self, holding: Holding) -> None:
         window = self._window(holding.start_us)
         if window is None:
-            is_newest = self.latest is None or holding.start_us > self.latest.start_us
-            if holding.waves is not None or is_newest:
+            recent = sorted(self._settled)[-RECENT_WINDOWS:]
+            is_recent = len(recent) < RECENT_WINDOWS or holding.start_us > recent[0]
+            if holding.waves is not None or is_recent:
                 self._asked_about(holding.start_us)
             return
         has_news = bool(holding.result and self._adopt(window, holding.result))

@@ -27,10 +27,17 @@ from p2pgrid.protocol.results import Basis, Result
 from p2pgrid.protocol.stores import SpoolStore
 
 WINDOWS_AT_ONCE = 48
+# How far back a node that returns can still have its points counted.
+RECENT_WINDOWS = 4
 # Enough to answer peers that are a full set of windows behind without going to the spool.
 _SETTLED_IN_MEMORY = 2 * WINDOWS_AT_ONCE
 _MAX_GAP_POLLS = 16
 _IDLE_GAP_PROBES = 20
+
+
+def recent_span_us(basis: Basis) -> int:
+    """How far back from now the open and the recent windows reach."""
+    return basis.length_us + RECENT_WINDOWS * basis.every_us
 
 
 class Surroundings(NamedTuple):

@@ -1,10 +1,11 @@
 """Readings from any program that prints one JSON object of numbers per line."""
 
+import json
+import math
 import subprocess
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import structlog
 import trio
@@ -14,7 +15,6 @@ from p2pgrid.model.rows import MAX_COLUMNS, Column, is_column_name
 
 _MAX_LINE_BYTES = 65_536
 _MAX_PAUSE_S = 60
-_decoder = msgspec.json.Decoder(dict[str, object])
 
 
 class CommandSensor:
@@ -76,10 +76,11 @@ class CommandSensor:
         try:
             reading = {
                 canonical(name): float(value)
-                for name, value in _decoder.decode(line).items()
-                if isinstance(value, int | float) and is_column_name(canonical(name))
+                for name, value in json.loads(line).items()
+                if type(value) in (int, float) and math.isfinite(value)
+                if is_column_name(canonical(name))
             }
-        except (ValueError, OverflowError, RecursionError):
+        except (ValueError, AttributeError, OverflowError, RecursionError):
             reading = {}
         if reading and len(self._names | reading.keys()) <= MAX_COLUMNS:
             self._names.update(reading)

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,7 +15,7 @@ from p2pgrid.model.times import END_OF_TIME_US
 from p2pgrid.protocol.links import Contact
 from p2pgrid.protocol.messages import Batch, Offer, Ranges
 from p2pgrid.protocol.results import Result
-from p2pgrid.protocol.stores import gaps
+from p2pgrid.protocol.stores import Undelivered, gaps
 
 FORMAT = database.Format(
     kind="spool",
@@ -29,10 +30,12 @@ FORMAT = database.Format(
             size_bytes INTEGER NOT NULL, delivered INTEGER NOT NULL, rows BLOB NOT NULL)""",
         "CREATE INDEX chunks_by_time ON chunks (last_us, first_us)",
         "CREATE INDEX chunks_by_state ON chunks (delivered, stream, first_seq)",
+        "CREATE INDEX chunks_waiting ON chunks (id) WHERE delivered = 0",
         """CREATE TABLE results (
             basis BLOB NOT NULL, start_us INTEGER NOT NULL, rank BLOB NOT NULL,
-            delivered INTEGER NOT NULL, body BLOB NOT NULL, PRIMARY KEY (basis, start_us))""",
+            delivered INTEGER NOT NULL, body BLOB NOT NULL, PRIMARY KEY (start_us, basis))""",
         "CREATE INDEX results_by_state ON results (delivered, start_us)",
+        "CREATE TABLE files (name TEXT PRIMARY KEY, stream BLOB NOT NULL)",
         "CREATE TABLE contacts (address TEXT NOT NULL, link_key BLOB NOT NULL)",
     ),
     # A crash of the process loses nothing, and an SD card is spared a sync for every reading.
@@ -40,12 +43,17 @@ FORMAT = database.Format(
 )
 
 
+class Quota(NamedTuple):
+    size_bytes: int
+    needed_for_us: int
+
+
 class Spool:
     """For one thread at a time. Only `sampled` and `backlog` may be read from another."""
 
-    def __init__(self, path: Path, quota_bytes: int | None = None) -> None:
+    def __init__(self, path: Path, quota: Quota | None = None) -> None:
         self._db = database.connect(path, FORMAT)
-        self._quota_bytes = quota_bytes
+        self._quota = quota
         self.sampled = self._number("SELECT sum(next_seq) FROM streams")
         self.backlog = self._count_backlog()
 
@@ -61,6 +69,11 @@ class Spool:
     def next_seq(self, stream: bytes) -> int:
         """Commits with the readings, so it is also the cursor of a replay."""
         return self._number("SELECT max(next_seq) FROM streams WHERE stream = ?", stream)
+
+    def claim_file(self, name: str, stream: bytes) -> bool:
+        """False if a file of this name was played with other content."""
+        self._db.execute("INSERT OR IGNORE INTO files VALUES (?, ?)", (name, stream))
+        return bool(self._number("SELECT stream = ? FROM files WHERE name = ?", stream, name))
 
     def append(self, stream: bytes, rows: Rows) -> None:
         with database.transaction(self._db):
@@ -78,22 +91,21 @@ class Spool:
         self.backlog += len(rows)
 
     def _keep_to_quota(self) -> None:
-        """Only what the warehouse has is ever dropped, oldest first."""
-        while self._quota_bytes is not None and self._quota_bytes < self._number(
+        """Drops the oldest of what the warehouse has, but nothing that a window still needs."""
+        while self._quota and self._quota.size_bytes < self._number(
             "SELECT (page_count - freelist_count) * page_size "
             "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
         ):
-            dropped = self._db.execute(
-                """DELETE FROM chunks WHERE id IN
-                (SELECT id FROM chunks WHERE +delivered = 1 AND EXISTS
-                    (SELECT 1 FROM chunks WHERE delivered = 1) ORDER BY id LIMIT 64)
-                RETURNING last_us"""
-            ).fetchall()
-            if not dropped:
+            changes = self._db.total_changes
+            for table, time in (("chunks", "last_us"), ("results", "start_us")):
+                self._db.execute(
+                    f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} "
+                    f"WHERE +delivered = 1 AND {time} < (SELECT max({time}) FROM {table}) - ? "
+                    f"ORDER BY {time} LIMIT ?)",
+                    (self._quota.needed_for_us, 64 if table == "chunks" else 1),
+                )
+            if changes == self._db.total_changes:
                 return
-            self._db.execute(
-                "DELETE FROM results WHERE delivered = 1 AND start_us < ?", max(dropped)
-            )
 
     def _chunks(self, start_us: int, end_us: int) -> Iterator[Rows]:
         query = "SELECT rows FROM chunks WHERE last_us >= ? AND first_us < ? ORDER BY last_us"
@@ -121,49 +133,66 @@ class Spool:
             "INSERT OR REPLACE INTO results VALUES (?, ?, ?, 0, ?)",
             (result.basis.digest, result.start_us, result.rank, msgspec.msgpack.encode(result)),
         )
+        self._keep_to_quota()
 
-    def undelivered(self, max_results: int) -> tuple[Batch | None, list[Result]]:
+    def undelivered(self, max_results: int) -> Undelivered:
+        """The oldest readings, and the newest too, so that a backlog never holds those up."""
+        batches: list[Batch] = []
+        for order in ("ASC", "DESC"):
+            if sum(batch.end - batch.first for batch in batches) < self.backlog:
+                batches.append(self._batch(order, batches))
         query = "SELECT body FROM results WHERE delivered = 0 ORDER BY start_us LIMIT ?"
-        return self._next_batch(), list(_results(self._db.execute(query, (max_results,))))
+        results = list(_results(self._db.execute(query, (max_results,))))
+        has_all_rows = sum(batch.end - batch.first for batch in batches) >= self.backlog
+        return Undelivered(batches, results, has_all_rows and len(results) < max_results)
 
-    def _next_batch(self) -> Batch | None:
-        """A run of one stream's undelivered chunks, as many as fit in a message."""
+    def _batch(self, order: str, taken: list[Batch]) -> Batch:
+        """A run of one stream's undelivered chunks, from the oldest or back from the newest."""
+        outside = "delivered = 0 AND NOT (stream = ? AND first_seq >= ? AND first_seq < ?)"
+        span = (taken[0].stream, taken[0].first, taken[0].end) if taken else (b"", 0, 0)
+        (stream,) = self._db.execute(
+            f"SELECT stream FROM chunks INDEXED BY chunks_waiting WHERE {outside} "
+            f"ORDER BY id {order} LIMIT 1",
+            span,
+        ).fetchone()
         chunks = self._db.execute(
-            "SELECT stream, first_seq, end_seq, size_bytes, rows FROM chunks "
-            "WHERE delivered = 0 ORDER BY stream, first_seq"
+            f"SELECT first_seq, end_seq, size_bytes, rows FROM chunks WHERE {outside} "
+            f"AND stream = ? ORDER BY first_seq {order}",
+            (*span, stream),
         )
-        oldest = chunks.fetchone()
-        if oldest is None:
-            return None
-        stream, first, end, size_bytes, packed = oldest
-        parts = [packed]
-        for next_stream, next_first, next_end, next_size, packed in chunks:
+        first, end, size_bytes, packed = chunks.fetchone()
+        parts = {first: packed}
+        for next_first, next_end, next_size, packed in chunks:
             size_bytes += next_size
-            is_full = size_bytes > BATCH_BYTES or next_end - first > BATCH_ROWS
-            if is_full or (next_stream, next_first) != (stream, end):
+            is_full = size_bytes > BATCH_BYTES or end - first + next_end - next_first > BATCH_ROWS
+            if is_full or (next_first != end and next_end != first):
                 break
-            parts.append(packed)
-            end = next_end
+            parts[next_first] = packed
+            first, end = min(first, next_first), max(end, next_end)
         chunks.close()
-        if len(parts) > 1:
-            parts = [Rows.join([Rows.unpack(part) for part in parts]).pack()]
-        return Batch(stream, first, end, parts[0])
+        if len(parts) == 1:
+            return Batch(stream, first, end, parts[first])
+        return Batch(
+            stream, first, end, Rows.join([Rows.unpack(parts[n]) for n in sorted(parts)]).pack()
+        )
 
-    def mark_delivered(self, batch: Batch | None, results: list[Offer]) -> bool:
+    def mark_delivered(self, batches: list[Batch], results: list[Offer]) -> None:
         with database.transaction(self._db):
-            if batch:
-                self._db.execute(
+            marked = [
+                count
+                for batch in batches
+                for (count,) in self._db.execute(
                     "UPDATE chunks SET delivered = 1 "
-                    "WHERE delivered = 0 AND stream = ? AND first_seq >= ? AND first_seq < ?",
+                    "WHERE delivered = 0 AND stream = ? AND first_seq >= ? AND first_seq < ? "
+                    "RETURNING end_seq - first_seq",
                     (batch.stream, batch.first, batch.end),
                 )
+            ]
             self._db.executemany(
                 "UPDATE results SET delivered = 1 WHERE basis = ? AND start_us = ? AND rank = ?",
                 map(msgspec.structs.astuple, results),
             )
-        self.backlog -= batch.end - batch.first if batch else 0
-        waiting = "SELECT EXISTS (SELECT 1 FROM results WHERE delivered = 0)"
-        return bool(self.backlog or self._number(waiting))
+        self.backlog -= sum(marked)
 
     def reconcile(self, ledger: dict[bytes, Ranges]) -> int:
         with database.transaction(self._db):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from p2pgrid.files import toml
+from p2pgrid.model.errors import UserError
 from p2pgrid.model.settings import CloudSettings, GossipSettings, Section, Version
 from p2pgrid.scenario.east_london import SENSORS
 
@@ -50,6 +51,8 @@ class SwarmConfig(Section, frozen=True, kw_only=True):
 
 def load(path: Path | None, options: dict[str, Any], cloud_options: dict[str, Any]) -> SwarmConfig:
     """An option that is None was not given."""
+    if path and path.suffix.lower() in (".csv", ".parquet"):
+        raise UserError(f"{path} is data, not a config: say --data {path}")
     document = toml.read(path) if path else {}
     if path:
         toml.validate(document, SwarmConfig, str(path))
@@ -57,6 +60,8 @@ def load(path: Path | None, options: dict[str, Any], cloud_options: dict[str, An
             document[key] = str(path.parent / document[key])
     document |= _given(options)
     clouds = document.get("clouds", {}) | _given(cloud_options)
+    if "stations" in document and "data" not in document:
+        raise UserError("a list of stations goes with a data file: add --data")
     window = "all" if "data" in document else "30m"
     document["clouds"] = {"window": window, "step": "row", **clouds}
     return toml.validate(document, SwarmConfig, "the swarm's options")

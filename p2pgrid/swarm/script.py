@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from p2pgrid.files import packed
+from p2pgrid.mining.clouds import MAX_SCALED
 from p2pgrid.model.errors import UserError, needs_extra
 from p2pgrid.model.nodes import Position
 from p2pgrid.model.quantities import POLLUTANTS, canonical
@@ -53,7 +54,7 @@ def prepare(config: SwarmConfig, tell: Callable[[str], None]) -> Script:
             from p2pgrid.files import tidy
         source = config.data
         stations = tidy.read_table(Path(source), config.date_order, tell).by_station()
-        positions = tidy.read_positions(Path(config.stations)) if config.stations else {}
+        positions = tidy.read_positions(Path(config.stations), tell) if config.stations else {}
     if len(stations) > MAX_STATIONS:
         raise UserError(f"{source} has {len(stations)} stations, and a swarm takes {MAX_STATIONS}")
     clouds = _settle_features(config.clouds, list(stations.values()), source)
@@ -61,6 +62,16 @@ def prepare(config: SwarmConfig, tell: Callable[[str], None]) -> Script:
         Part(name, positions.get(name) or _position_in(rows), packed.encode(rows))
         for name, rows in stations.items()
     ]
+    if config.stations and (unplaced := [part.station for part in parts if not part.position]):
+        tell(
+            f"{config.stations} has no position for {len(unplaced)} stations, such as {unplaced[0]}"
+        )
+    for name in clouds.features:
+        limit = MAX_SCALED * clouds.known_scales[name]
+        if wild := sum(
+            int((np.abs(rows.numbers(name)) > limit).sum()) for rows in stations.values()
+        ):
+            tell(f"{wild} {name} values are infinite or over {limit:g}: stored, but not clustered")
     return Script(
         source,
         config.data is None,

@@ -19,6 +19,7 @@ from p2pgrid.model.settings import GossipSettings, GridSettings, ReplaySettings
 from p2pgrid.model.times import from_us
 from p2pgrid.swarm.config import SwarmConfig
 from p2pgrid.swarm.script import Script
+from p2pgrid.warehouse.reader import reading
 
 _DATA_FINGERPRINT = "swarm.sha256"
 _RECORDING = f"replay{packed.SUFFIX}"
@@ -50,6 +51,7 @@ def stage(
     names = _node_names(wanted)
     static_names, gateway_names = names[: len(script.parts)], names[len(script.parts) :]
     begins = datetime.now(UTC).timestamp() + _START_S_PER_AGENT * len(names)
+    begins -= config.duration_s * _share_played(grid, script)
     settings = GridSettings(
         clouds=script.clouds,
         gossip=config.gossip or _timers_for(len(names)),
@@ -81,6 +83,15 @@ def stage(
         statics.append(enrolment.write_node(grid, name, part.station, "static", node_config))
         (statics[-1].folder / _RECORDING).write_bytes(part.recording)
     return settings, gateways + statics
+
+
+def _share_played(grid: Path, script: Script) -> float:
+    """A swarm that is run again takes up its timetable where it stopped."""
+    if not (grid / paths.WAREHOUSE).exists():
+        return 0
+    with reading(grid / paths.WAREHOUSE) as warehouse:
+        latest_us = warehouse.latest_us() or script.start_us
+    return (latest_us - script.start_us) / max(1, script.end_us - script.start_us)
 
 
 def _node_names(wanted: list[str]) -> list[str]:

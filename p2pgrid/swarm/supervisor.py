@@ -25,7 +25,7 @@ from p2pgrid.swarm import staging
 from p2pgrid.swarm.config import SwarmConfig
 from p2pgrid.swarm.forks import Forks
 from p2pgrid.swarm.script import Script, prepare
-from p2pgrid.warehouse.reader import WarehouseReader
+from p2pgrid.warehouse.reader import reading
 
 LOG = "agent.log"
 _DEFAULT_PARENT = Path("grids")
@@ -69,7 +69,7 @@ class Swarm:
         ports: ExitStack,
         tell: Callable[[str], None],
     ) -> None:
-        self._grid = grid
+        self.grid = grid
         self._script = script._replace(parts=[])
         self._settings = settings
         self._agents = agents
@@ -132,11 +132,8 @@ class Swarm:
             show_progress(self._progress)
             self._pause(_CHECK_EVERY_S)
 
-    def _warehouse(self) -> closing[WarehouseReader]:
-        return closing(WarehouseReader(self._grid / paths.WAREHOUSE))
-
     def _progress(self) -> str:
-        with self._warehouse() as warehouse:
+        with reading(self.grid / paths.WAREHOUSE) as warehouse:
             rows, windows = warehouse.count_rows(), warehouse.count_windows(self._basis.digest)
         return f"stored {rows:,} of {self._script.rows:,} rows, and the clouds of {windows} windows"
 
@@ -167,14 +164,14 @@ class Swarm:
                 {"name": name, "role": role, "station": station}
                 | {key: view[key] for key in ("start", "end", "clouds")}
             )
-        with self._warehouse() as warehouse:
+        with reading(self.grid / paths.WAREHOUSE) as warehouse:
             stored, windows = warehouse.count_rows(), warehouse.windows(self._basis.digest)
         clouds = self._settings.clouds
         return {
             "source": self._script.source,
             "synthetic": self._script.is_synthetic,
-            "grid": str(self._grid.absolute()),
-            "warehouse": str(self._grid.absolute() / paths.WAREHOUSE),
+            "grid": str(self.grid.absolute()),
+            "warehouse": str(self.grid.absolute() / paths.WAREHOUSE),
             "features": self._basis.features,
             "scale": self._basis.scale,
             **{key: getattr(clouds, key) for key in ("method", "k", "iens", "window")},

@@ -1,12 +1,15 @@
 """Reading a warehouse, also while gateways write to it."""
 
+import sqlite3
 from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from p2pgrid import database
+from p2pgrid.model.errors import UserError
 from p2pgrid.model.rows import Column, Rows, Table
 from p2pgrid.protocol.results import WindowReport
 from p2pgrid.warehouse import schema
@@ -16,18 +19,30 @@ _CELLS_AT_ONCE = 500_000
 
 def is_sqlite(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(16) == b"SQLite format 3\0"
+        return file.seekable() and file.read(16) == b"SQLite format 3\0"
+
+
+@contextmanager
+def reading(path: Path) -> Iterator["WarehouseReader"]:
+    try:
+        with closing(database.connect(path, schema.FORMAT, create=False)) as db:
+            yield WarehouseReader(db)
+    except sqlite3.Error as error:
+        raise UserError(f"cannot read the warehouse {path}: {error}") from error
 
 
 class WarehouseReader:
-    def __init__(self, path: Path) -> None:
-        self._db = database.connect(path, schema.FORMAT, create=False)
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
         self._db.execute("PRAGMA query_only = 1")
         # One snapshot for everything that is read.
         self._db.execute("BEGIN")
 
-    def close(self) -> None:
-        self._db.close()
+    def latest_us(self) -> int | None:
+        latest_us: int | None = self._db.execute(
+            "SELECT max(time_us) FROM reading_rows"
+        ).fetchone()[0]
+        return latest_us
 
     def count_rows(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM reading_rows").fetchone()[0])

@@ -33,15 +33,17 @@ class Warehouse:
 
     def _store(self, consignment: Consignment) -> Receipt:
         sender, delivery = consignment
-        try:
-            if delivery.batch:
-                self._store_batch(sender, delivery.batch)
-        except MalformedError as error:
-            return Receipt(delivery.number, [], str(error))
+        refusals: list[str | None] = []
+        for batch in delivery.batches:
+            try:
+                self._store_batch(sender, batch)
+                refusals.append(None)
+            except MalformedError as error:
+                refusals.append(str(error))
         for result in delivery.results:
             self._store_result(result)
         wanted = [offer for offer in delivery.offers if self._is_wanted(offer)]
-        return Receipt(delivery.number, wanted, None)
+        return Receipt(delivery.number, wanted, refusals)
 
     def _store_batch(self, sender: Certificate, batch: Batch) -> None:
         rows = Rows.unpack(batch.rows)
