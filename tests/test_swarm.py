@@ -1,5 +1,6 @@
 """`swarm` and `export`, with real processes."""
 
+import io
 import json
 import os
 import signal
@@ -146,11 +147,20 @@ def test_the_140_sensor_day_recovers_the_planted_patterns(tmp_path):
     assert all(agent["clouds"] == outcome["windows"][-1]["clouds"] for agent in outcome["agents"])
     names = [agent["name"] for agent in outcome["agents"]]
 
+    day = pd.read_csv(io.StringIO(output("export", tmp_path)))
+
     def cloud_of(time, *places):
-        """The levels of the one cloud whose nodes are exactly those of these places."""
+        """The levels of the cloud that has all of these places' nodes, and no other place's."""
         (window,) = (w for w in outcome["windows"] if w["start"][11:16] == time)
-        nodes = sorted(name for name in names if name.split("-")[1] in places)
-        (cloud,) = (cloud for cloud in window["clouds"] if cloud["nodes"] == nodes)
+        planted = {name for name in names if name.split("-")[1] in places}
+        (cloud,) = (cloud for cloud in window["clouds"] if planted <= set(cloud["nodes"]))
+        assert all("-homes-" in name for name in set(cloud["nodes"]) - planted)
+        # Homes next to a source breathe its air too. A central k-means says which they are.
+        rows = day[(day.time >= window["start"]) & (day.time < window["end"])]
+        points = rows[outcome["features"]].to_numpy() / outcome["scale"]
+        labels = accuracy.distances(points, accuracy.central_kmeans(points)).argmin(axis=1)
+        central = pd.Series(labels).groupby(rows.station.to_numpy()).agg(lambda x: x.mode()[0])
+        assert cloud["nodes"] == sorted(central.index[central == central[min(planted)]])
         return " ".join(cloud["levels"][feature] for feature in ("no", "no2", "o3", "so2"))
 
     # The rows of the paper's Table 2 that it ties to a place.
