@@ -6,24 +6,33 @@ from typing import Literal
 
 import numpy as np
 
-from p2pgrid.agent import paths
+from p2pgrid.agent import keys, paths
 from p2pgrid.agent.config import NodeConfig
 from p2pgrid.files import toml
-from p2pgrid.model.errors import needs_extra
+from p2pgrid.model.errors import UserError, needs_extra
 from p2pgrid.model.rows import Table
-from p2pgrid.warehouse.reader import is_sqlite, reading
+from p2pgrid.warehouse.location import Location, locate
+from p2pgrid.warehouse.reader import reading
+from p2pgrid.warehouse.sqlite import is_sqlite
 
 _ROWS_AT_ONCE = 100_000
 
 
+def resolve(source: str) -> Location:
+    place = locate(source, Path())
+    if isinstance(place, str) or not place.is_dir():
+        return place
+    for folder in [place] if (place / paths.NODE_CONFIG).exists() else paths.node_folders(place):
+        if keys.read_identity(folder).certificate.role == "gateway":
+            return locate(toml.load(folder / paths.NODE_CONFIG, NodeConfig).warehouse, folder)
+    raise UserError(f"{place} is not the folder of a gateway, or of a grid that has one")
+
+
 def tables(
-    source: Path, date_order: Literal["day", "month"] | None, tell: Callable[[str], None]
+    path: Location, date_order: Literal["day", "month"] | None, tell: Callable[[str], None]
 ) -> Iterator[Table]:
     """Its rows by time and then station, in at least one part."""
-    path = source / paths.WAREHOUSE if source.is_dir() else source
-    if (source / paths.NODE_CONFIG).exists():
-        path = source / toml.load(source / paths.NODE_CONFIG, NodeConfig).warehouse
-    if is_sqlite(path):
+    if isinstance(path, str) or is_sqlite(path):
         with reading(path) as warehouse:
             yield from warehouse.tables()
         return

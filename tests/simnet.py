@@ -2,29 +2,23 @@
 
 import heapq
 import itertools
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime
 from random import Random
 
 import numpy as np
 
 from p2pgrid.model.nodes import Address
 from p2pgrid.model.rows import Rows
-from p2pgrid.model.settings import CloudSettings, GossipSettings, GridSettings
+from p2pgrid.model.settings import CloudSettings, GossipSettings, GridSettings, ReplaySettings
 from p2pgrid.model.times import END_OF_TIME_US, duration_us
 from p2pgrid.protocol import messages
-from p2pgrid.protocol.agenda import Dial, HangUp, Log, Send, Work
+from p2pgrid.protocol.agenda import Dial, HangUp, Log, Report, Send, Work
+from p2pgrid.protocol.events import Closed, DataTime, Done, Leave, Received, Sampled, Wake
 from p2pgrid.protocol.identity import Identity
 from p2pgrid.protocol.links import Contact
-from p2pgrid.protocol.node import (
-    Closed,
-    DataTime,
-    Done,
-    Leave,
-    Node,
-    Profile,
-    Received,
-    Sampled,
-    Wake,
-)
+from p2pgrid.protocol.node import Node, Peer, Profile, Stores
 from p2pgrid.protocol.results import report
 from p2pgrid.spool.store import Spool
 from p2pgrid.warehouse.writer import Warehouse
@@ -39,6 +33,12 @@ def rows_of(values, start_us=START_US, step_us=1_000_000):
     return Rows(times_us, {"no2": values[:, 0], "pm10": values[:, 1]})
 
 
+def replay_of(*names, mobiles=()):
+    moment = datetime(2024, 1, 1, tzinfo=UTC)
+    times = {"start": moment, "end": moment, "begins": moment, "duration_s": 0}
+    return ReplaySettings(**times, nodes=list(names), mobiles=list(mobiles))
+
+
 def grid_settings(replay=None, **clouds):
     clouds = {"features": ["no2", "pm10"], "window": "1h", "step": "row", "iens": 1, **clouds}
     return GridSettings(clouds=CloudSettings(**clouds), gossip=GossipSettings(), replay=replay)
@@ -47,35 +47,44 @@ def grid_settings(replay=None, **clouds):
 class Host:
     """One machine. Its disk and keys outlive each run of its daemon."""
 
-    def __init__(self, net, name, role, seeds, position, has_sensors, settings, identity):
-        self.net, self.name, self.role = net, name, role
-        self.identity = identity or Identity.issue(
-            net.authority, name, name, role, net.rng.randbytes(64)
-        )
+    def __init__(self, net, name, role, seeds, identity=None, settings=None, **profile):
+        self.net, self.name, self.role, self.seeds = net, name, role, seeds
+        entropy = net.rng.randbytes(64)
+        self.identity = identity or Identity.issue(net.authority, name, name, role, entropy)
         self.address = Address(f"host{len(net.hosts)}", 7447)
-        self.seeds, self.position, self.has_sensors = seeds, position, has_sensors
         self.settings = settings or net.settings
+        self.profile = {"has_sensors": role in ("static", "mobile"), **profile}
         self.spool = Spool(net.folder / f"{self.address.host}.db")
+        self.warehouse = None
+        self.revocations = []
         self.stream = net.rng.randbytes(8)
-        self.accepts = True
+        self.accepts = role in ("static", "gateway")
         self.warehouse_delay_s = 0
         self.clock_us = -END_OF_TIME_US
         self.node = None
         self.logs = []
 
     def start(self, advertised=None):
-        contacts = [Contact(s.address, s.identity.certificate.link_key) for s in self.seeds]
-        address = advertised or self.address
+        net = self.net
         profile = Profile(
-            self.identity, self.settings, address, self.position, self.has_sensors, contacts
+            self.identity,
+            self.settings,
+            [Contact(seed.address, seed.identity.certificate.link_key) for seed in self.seeds],
+            advertised or (self.address if self.role in ("static", "gateway") else None),
+            revocations=self.revocations,
+            **self.profile,
         )
-        warehouse = self.net.warehouse if self.role == "gateway" else None
-        self.node = Node(
-            profile, self.spool, warehouse, self.net.now, Random(self.net.rng.random())
+        warehouse = (self.warehouse or net.warehouse) if self.role == "gateway" else None
+        stores = Stores(self.spool, warehouse, lambda kept: setattr(self, "revocations", kept))
+        rng = Random(net.rng.random())
+        is_operator = self.role == "operator"
+        self.node = (
+            Peer(profile, net.now, rng) if is_operator else Node(profile, stores, net.now, rng)
         )
         self.ends, self.lanes, self.alarm = {}, {}, None
         self.frozen, self.held = False, []
-        self.handle(Sampled(self.spool.times_since(-END_OF_TIME_US)))
+        position = self.spool.latest_rows(1).last_position
+        self.handle(Sampled(self.spool.times_since(-END_OF_TIME_US), position))
         self.handle(DataTime(self.clock_us))
         return self
 
@@ -93,7 +102,7 @@ class Host:
 
     def sample(self, rows):
         self.spool.append(self.stream, rows)
-        self.handle(Sampled(rows.times_us))
+        self.handle(Sampled(rows.times_us, rows.last_position))
 
     def set_clock(self, clock_us):
         self.clock_us = clock_us
@@ -151,6 +160,8 @@ class Host:
                 done_at += self.warehouse_delay_s if lane == "warehouse" else 0
                 self.lanes[lane] = done_at
                 self.later(done_at, lambda: self.handle(Done(action, job())))
+            case Report(request, _):
+                self.later(net.now, lambda: self.handle(Done(action, self.name.encode() + request)))
             case Log(_, event, fields):
                 self.logs.append((event, fields))
 
@@ -158,6 +169,7 @@ class Host:
         net, end = self.net, self.ends[connection]
         peer, peer_node, their_connection, busy_until = end
         net.sent.append((self, peer, payload))
+        payload = net.alters(self, peer, payload)
         if (self, peer) in net.cut or net.rng.random() < net.loss or net.eats(self, peer, payload):
             return
         if peer.node is not peer_node or their_connection not in peer.ends:
@@ -184,14 +196,22 @@ class Network:
         # False is a machine that lost power: nothing tells its peers that their links are gone.
         self.reports_closed = True
         self.eats = lambda sender, receiver, payload: False
+        self.alters = lambda sender, receiver, payload: payload
         self._events, self._order = [], itertools.count()
 
-    def host(self, name, role="static", seeds=None, position=None, settings=None, identity=None):
+    def host(self, name, role="static", seeds=None, **options):
         seeds = self.hosts[:1] if seeds is None else seeds
-        self.hosts.append(
-            Host(self, name, role, seeds, position, role == "static", settings, identity)
-        )
+        self.hosts.append(Host(self, name, role, seeds, **options))
         return self.hosts[-1]
+
+    def chain(self, hosts):
+        """Only neighbours in the list can talk."""
+        near = {*itertools.pairwise(hosts), *itertools.pairwise(hosts[::-1])}
+        self.cut |= set(itertools.product(hosts, hosts)) - near
+
+    def query(self, sql):
+        with closing(sqlite3.connect(self.warehouse_path)) as db:
+            return db.execute(sql).fetchall()
 
     def grid(self, size):
         """Static nodes that have all met."""

@@ -1,14 +1,11 @@
 """Both clustering methods, on the simulated network."""
 
-from datetime import UTC, datetime
-
 import numpy as np
 import pytest
 from accuracy import compare
-from simnet import HOUR_US, START_US, Network, grid_settings, rows_of
+from simnet import HOUR_US, START_US, Network, grid_settings, replay_of, rows_of
 
 from p2pgrid.mining.kmeans import Pieces
-from p2pgrid.model.settings import ReplaySettings
 from p2pgrid.model.times import iso
 from p2pgrid.protocol import pieces
 from p2pgrid.protocol.messages import Exchange, Holding, Poll, Summary
@@ -34,11 +31,6 @@ def cluster(net):
     net.set_clocks()
     net.run_until(net.is_settled, within_s=400)
     return net.running[0].latest()
-
-
-def replay_of(*names):
-    moment = datetime(2024, 1, 1, tzinfo=UTC)
-    return ReplaySettings(start=moment, end=moment, begins=moment, duration_s=0, nodes=list(names))
 
 
 @pytest.mark.parametrize("loss", [0, 0.1])

@@ -39,6 +39,8 @@ def grid(tmp_path):
 def enrol(grid, name, *options, no2=None):
     output("enrol", grid, name, *options)
     folder = grid / "nodes" / name
+    config = folder / "node.toml"
+    config.write_text(config.read_text().replace('clock = "auto"', 'clock = "system"'))
     if no2 is not None:
         (folder / "sensor.py").write_text(SENSOR)
         command = json.dumps([sys.executable, "sensor.py", str(no2)])

@@ -1,8 +1,5 @@
 """Exactly once, on the simulated network with a real spool and warehouse."""
 
-import sqlite3
-from contextlib import closing
-
 import numpy as np
 from simnet import START_US, Network, rows_of
 
@@ -11,13 +8,8 @@ from p2pgrid.protocol import messages
 from p2pgrid.warehouse.writer import Warehouse
 
 
-def query(net, sql):
-    with closing(sqlite3.connect(net.warehouse_path)) as db:
-        return db.execute(sql).fetchall()
-
-
 def stored(net):
-    return query(net, "SELECT station, no2 FROM readings ORDER BY 1, 2")
+    return net.query("SELECT station, no2 FROM readings ORDER BY 1, 2")
 
 
 def small_grid(tmp_path, seed, **faults):
@@ -66,16 +58,16 @@ def test_with_the_gateway_down_clouds_go_on_and_everything_arrives_later(tmp_pat
         host.sample(rows_of([10 + 20 * number, 0]))
     net.set_clocks()
     net.run_until(net.is_settled)
-    assert query(net, "SELECT * FROM readings") == []
+    assert net.query("SELECT * FROM readings") == []
     gateway.start()
     net.run_until(lambda: net.all_alive() and net.is_delivered())
     assert len(stored(net)) == 3
-    assert query(net, "SELECT cloud, centre, level FROM clouds WHERE feature = 'no2'") == [
+    assert net.query("SELECT cloud, centre, level FROM clouds WHERE feature = 'no2'") == [
         ("Blue", 10, "Low"),
         ("Yellow", 30, "Middle"),
         ("Red", 50, "High"),
     ]
-    nodes = query(net, "SELECT cloud, node FROM cloud_nodes")
+    nodes = net.query("SELECT cloud, node FROM cloud_nodes")
     assert nodes == [("Blue", "n1"), ("Yellow", "n2"), ("Red", "n3")]
 
 
@@ -85,14 +77,14 @@ def test_a_replaced_warehouse_refills(tmp_path):
         host.sample(rows_of([[1, 0], [2, 0]]))
     net.set_clocks()
     net.run_until(lambda: net.is_settled() and net.is_delivered())
-    before = stored(net), query(net, "SELECT * FROM clouds")
+    before = stored(net), net.query("SELECT * FROM clouds")
     gateway.crash()
     net.warehouse_path = tmp_path / "new.db"
     net.warehouse = Warehouse(net.warehouse_path)
     gateway.start()
     net.run(60)
     assert len(before[0]) == 6
-    assert (stored(net), query(net, "SELECT * FROM clouds")) == before
+    assert (stored(net), net.query("SELECT * FROM clouds")) == before
 
 
 def test_a_gateways_own_readings_are_stored(tmp_path):
@@ -122,7 +114,7 @@ def test_a_busy_stream_does_not_starve_another_and_readings_still_gather(tmp_pat
         host.sample(rows_of([tick, 0]))
         net.run(0.02)
     assert len(stored(net)) > 1400
-    assert query(net, "SELECT count(*) FROM readings WHERE no2 % 50 = 0")[0][0] >= 28
+    assert net.query("SELECT count(*) FROM readings WHERE no2 % 50 = 0")[0][0] >= 28
     assert len(net.messages(messages.Delivery)) < 35
 
 

@@ -5,7 +5,7 @@ from simnet import HOUR_US, START_US, Network, rows_of
 
 from p2pgrid.agent.now import summarise
 from p2pgrid.model.nodes import Position
-from p2pgrid.protocol.node import Ask
+from p2pgrid.protocol.events import Ask
 
 HERE = Position(51.5, 0)
 MINUTE_US = 60_000_000

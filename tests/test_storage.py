@@ -19,7 +19,8 @@ from p2pgrid.protocol import messages
 from p2pgrid.protocol.identity import Certificate
 from p2pgrid.protocol.messages import Batch, Delivery
 from p2pgrid.protocol.stores import Consignment
-from p2pgrid.spool.store import Quota, Spool
+from p2pgrid.spool.quota import Quota
+from p2pgrid.spool.store import Spool
 from p2pgrid.warehouse.reader import reading
 from p2pgrid.warehouse.writer import Warehouse
 

@@ -30,8 +30,8 @@ def test_the_default_swarm_says_what_it_played_and_where_it_is(tmp_path):
     text = output("swarm", cwd=tmp_path)
     (warehouse,) = tmp_path.glob("grids/*/warehouse.db")
     assert "synthetic day" in text
-    assert "360 points from 12 nodes" in text
-    assert "sampled 7,200 rows and stored 7,200" in text
+    assert "540 points from 18 nodes" in text
+    assert "sampled 223,200 rows and stored 223,200" in text
     assert f"Warehouse: {warehouse}" in text
     for log in tmp_path.glob("grids/*/nodes/*/agent.log"):
         assert json.loads(log.read_text().splitlines()[-1])["event"] == "stopped"
@@ -58,7 +58,7 @@ def test_the_papers_method_runs_to_its_end(tmp_path):
     outcome = document(
         "swarm", "--dir", tmp_path, "--method", "paper", "--iens", 3, "--window", "5h"
     )
-    assert outcome["stored"] == 7200
+    assert outcome["stored"] == 223_200
     assert {(w["method"], w["nodes_covered"]) for w in outcome["windows"]} == {("paper", 4)}
     assert all(agent["clouds"] for agent in outcome["agents"] if agent["role"] == "static")
 
@@ -86,7 +86,7 @@ def test_a_missing_extra_prints_the_install_line(tmp_path):
     assert finished.stderr.endswith("pip install '.[analysis]'\n")
 
 
-def agent_pids(grid, count=13):
+def agent_pids(grid, count=19):
     def running():
         pids = {folder.name: ask(folder).get("pid") for folder in grid.glob("nodes/[!.]*")}
         return len(pids) == count and all(pids.values()) and pids
@@ -95,16 +95,16 @@ def agent_pids(grid, count=13):
 
 
 def test_killed_agents_are_restarted_and_nothing_is_lost_or_repeated(tmp_path):
-    with started("swarm", "--dir", tmp_path, "--duration", 6, "--json") as swarm:
-        for name in ("synthetic-road-A6", "gateway-1", "synthetic-school-B7"):
+    with started("swarm", "--dir", tmp_path, "--duration", 8, "--json") as swarm:
+        for name in ("synthetic-road-A6", "gateway-1", "synthetic-school-B7", "synthetic-bus-1"):
             before = ask(tmp_path / "nodes/synthetic-homes-A1").get("sampled", 0)
             eventually(
                 lambda n=before: ask(tmp_path / "nodes/synthetic-homes-A1").get("sampled", 0) > n
             )
             os.kill(agent_pids(tmp_path)[name], signal.SIGKILL)
         outcome = json.loads(swarm.communicate(timeout=120)[0])
-    assert (outcome["restarts"], outcome["sampled"], outcome["stored"]) == (3, 7200, 7200)
-    assert [window["points"] for window in outcome["windows"]] == [360] * 20
+    assert (outcome["restarts"], outcome["sampled"], outcome["stored"]) == (4, 223_200, 223_200)
+    assert [window["points"] for window in outcome["windows"]] == [540] * 20
     output("export", tmp_path, "-o", tmp_path / "out.csv")
     assert not pd.read_csv(tmp_path / "out.csv").duplicated(["time", "station"]).any()
 
@@ -113,13 +113,13 @@ def test_killed_agents_are_restarted_and_nothing_is_lost_or_repeated(tmp_path):
     "stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
 )
 def test_no_agent_outlives_the_swarm_even_a_frozen_one(tmp_path, stop):
-    with started("swarm", "--dir", tmp_path, "--duration", 60) as swarm:
+    with started("swarm", "--dir", tmp_path, "--duration", 80) as swarm:
         pids = agent_pids(tmp_path)
         os.kill(pids["synthetic-road-A6"], signal.SIGSTOP)
         swarm.send_signal(stop)
         assert swarm.wait(30) == (-9 if stop == signal.SIGKILL else 130)
     eventually(lambda: not any(map(is_running, pids.values())), within_s=10)
-    assert document("swarm", "--dir", tmp_path)["stored"] == 7200
+    assert document("swarm", "--dir", tmp_path)["stored"] == 223_200
 
 
 def test_a_swarm_that_stays_can_be_inspected(tmp_path):
@@ -127,7 +127,7 @@ def test_a_swarm_that_stays_can_be_inspected(tmp_path):
         outcome = json.loads(swarm.stdout.readline())
         node = tmp_path / "nodes/synthetic-homes-A1"
         assert document("clouds", node)["clouds"] == outcome["agents"][0]["clouds"]
-        assert [peer["state"] for peer in document("peers", node)["peers"]] == ["alive"] * 12
+        assert [peer["state"] for peer in document("peers", node)["peers"]] == ["alive"] * 18
         lat, lon = ask(tmp_path / "nodes/synthetic-gasworks-D1")["position"]
         answer = document("now", node, "--near", f"{lat},{lon}", "--within", 200)
         assert [n["name"] for n in answer["nodes"]] == [

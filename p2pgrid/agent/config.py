@@ -1,12 +1,15 @@
 """node.toml: the settings of one device."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
 from p2pgrid.model.nodes import DEFAULT_PORT, Address, Position
 from p2pgrid.model.settings import Section, Version
+from p2pgrid.protocol.links import Contact
+
+NOWHERE = "none"
 
 
 class Seed(Section, frozen=True, kw_only=True):
@@ -19,6 +22,10 @@ class Seed(Section, frozen=True, kw_only=True):
         _check_address("address", self.address)
         if not re.fullmatch("[0-9a-fA-F]{64}", self.key):
             raise ValueError("key must be 64 hex digits, as `status` on that node shows them")
+
+    @property
+    def contact(self) -> Contact:
+        return Contact(Address.parse(self.address), bytes.fromhex(self.key))
 
 
 class CommandConfig(Section, frozen=True, kw_only=True, tag_field="driver", tag="command"):
@@ -46,7 +53,10 @@ class NodeConfig(Section, frozen=True, kw_only=True):
     version: Version = 1
     listen: Annotated[
         str,
-        Meta(description='Where to accept links, as "HOST:PORT". The host 0.0.0.0 is all of them.'),
+        Meta(
+            description='Where to accept links, as "HOST:PORT". The host 0.0.0.0 is all of them. '
+            'With "none", the node makes outbound links only.'
+        ),
     ] = f"0.0.0.0:{DEFAULT_PORT}"
     advertise: Annotated[
         str | None,
@@ -61,14 +71,40 @@ class NodeConfig(Section, frozen=True, kw_only=True):
     ] = None
     warehouse: Annotated[
         str,
-        Meta(description="For a gateway: the path of its SQLite file, from the node's folder."),
+        Meta(
+            description="For a gateway: the path of a SQLite file, from the node's folder, or a "
+            "postgresql:// URL. All gateways must have the same warehouse."
+        ),
     ] = "warehouse.db"
+    capacity: Annotated[
+        float,
+        Meta(
+            ge=0.001,
+            le=1e6,
+            description="For a gateway: how much it can take, relative to the others, from 0.001 "
+            "to 1000000. One with 2 gets twice the readings of one with 1.",
+        ),
+    ] = 1.0
+    metered: Annotated[
+        bool,
+        Meta(
+            description="true or false. On a metered link a node sends larger batches, keeps fewer "
+            "links and probes less, so its readings and its failure are noticed later."
+        ),
+    ] = False
+    clock: Annotated[
+        Literal["auto", "system"],
+        Meta(
+            description='"auto" holds readings until NTP, GPS or peers give the time. "system" '
+            "always believes this machine's clock."
+        ),
+    ] = "auto"
     spool_quota_mib: Annotated[
         int,
         Meta(
             ge=1,
             description="The size in MiB, 1 or more, past which the spool drops its oldest "
-            "delivered readings. Undelivered ones are never dropped.",
+            "readings: delivered ones first, and then others, which are counted as lost.",
         ),
     ] = 1024
     seeds: Annotated[
@@ -84,11 +120,16 @@ class NodeConfig(Section, frozen=True, kw_only=True):
     ] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        _check_address("listen", self.listen)
+        if self.listen != NOWHERE:
+            _check_address("listen", self.listen)
         if self.advertise is not None and _check_address("advertise", self.advertise).is_wildcard:
             raise ValueError("advertise must be a host that peers can dial, such as pi1.local")
         if self.position and not self.position.is_on_earth:
             raise ValueError("position must be [latitude, longitude], within ±90 and ±180 degrees")
+
+    @property
+    def listen_address(self) -> Address | None:
+        return None if self.listen == NOWHERE else Address.parse(self.listen)
 
 
 def _check_address(key: str, text: str) -> Address:

@@ -1,5 +1,6 @@
 """One node's process. `serve` holds its whole task tree."""
 
+import resource
 import signal
 from contextlib import ExitStack, closing
 from functools import partial
@@ -10,23 +11,30 @@ import structlog
 import trio
 
 from p2pgrid import __version__
-from p2pgrid.agent import keys, logs, paths
-from p2pgrid.agent.config import NodeConfig, ReplayConfig
+from p2pgrid.agent import keys, logs, paths, revocations
+from p2pgrid.agent.config import NOWHERE, NodeConfig, ReplayConfig
 from p2pgrid.agent.driver import Driver
 from p2pgrid.agent.inspection import Inspector
 from p2pgrid.agent.sampling import Sampler, open_sensors
 from p2pgrid.files import toml
+from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Address
 from p2pgrid.model.settings import GridSettings
 from p2pgrid.net import control_server
 from p2pgrid.net.transport import Transport
-from p2pgrid.protocol.links import Contact
-from p2pgrid.protocol.node import Leave, Node, Profile
+from p2pgrid.protocol.events import Leave
+from p2pgrid.protocol.identity import Identity
+from p2pgrid.protocol.node import Node, Profile, Stores
 from p2pgrid.protocol.results import Basis
-from p2pgrid.protocol.windows import recent_span_us
-from p2pgrid.spool.store import Quota, Spool
+from p2pgrid.sensors.clock import MachineClock
+from p2pgrid.spool.quota import Quota
+from p2pgrid.spool.store import Spool
+from p2pgrid.warehouse.location import locate
 from p2pgrid.warehouse.writer import Warehouse
 
+# With a second for the sync itself, a power cut loses at most 10 s of readings.
+SYNC_EVERY_S = 9
+_OPEN_FILES = 4096
 _FIRST_REMEMBER_S = 2
 _MAX_REMEMBER_S = 3600
 
@@ -38,6 +46,9 @@ def stop_signals() -> list[signal.Signals]:
 
 def run(folder: Path) -> None:
     logs.configure()
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     try:
         trio.run(_serve_until_signalled, folder)
     except ExceptionGroup as group:
@@ -57,54 +68,42 @@ async def _serve_until_signalled(folder: Path) -> None:
 
 
 async def serve(
-    folder: Path, task_status: trio.TaskStatus[Driver] = trio.TASK_STATUS_IGNORED
+    folder: Path,
+    clock: MachineClock | None = None,
+    task_status: trio.TaskStatus[Driver[Node]] = trio.TASK_STATUS_IGNORED,
 ) -> None:
     """Runs until it is cancelled, and then tells its peers that it has left."""
     config = toml.load(paths.check_node_folder(folder) / paths.NODE_CONFIG, NodeConfig)
     settings = toml.load(folder / paths.GRID_SETTINGS, GridSettings)
     identity = keys.read_identity(folder)
-    certificate = identity.certificate
-    structlog.contextvars.bind_contextvars(node=certificate.name)
+    structlog.contextvars.bind_contextvars(node=identity.certificate.name)
     log = structlog.get_logger()
 
     with ExitStack() as stack:
         stack.enter_context(paths.locked(folder, "a daemon"))
-        sensors = open_sensors(folder, config, certificate.station)
-        transport = stack.enter_context(closing(Transport(identity, Address.parse(config.listen))))
-        # A replay can outrun its windows, which still need the rows that were delivered.
-        is_replay = any(isinstance(sensor, ReplayConfig) for sensor in config.sensors)
-        quota = Quota(config.spool_quota_mib << 20, recent_span_us(Basis.of(settings)))
-        spool = stack.enter_context(
-            closing(Spool(folder / paths.SPOOL, None if is_replay else quota))
-        )
-        warehouse = None
-        if certificate.role == "gateway":
-            warehouse = stack.enter_context(closing(Warehouse(folder / config.warehouse)))
-        seeds = [Contact(Address.parse(s.address), bytes.fromhex(s.key)) for s in config.seeds]
-        profile = Profile(
-            identity,
-            settings,
-            Address.parse(config.advertise) if config.advertise else transport.address,
-            config.position,
-            has_sensors=bool(sensors),
-            seeds=seeds + spool.contacts(),
-        )
-        driver = Driver(Node(profile, spool, warehouse, trio.current_time(), Random()), transport)
-        sampler = Sampler(driver, spool, sensors, settings.replay)
+        sensors = open_sensors(folder, config, identity.certificate.station)
+        driver, spool = _assemble(folder, config, settings, identity, stack)
+        clock = clock or MachineClock(is_always_right=config.clock == "system")
+        sampler = Sampler(driver, spool, sensors, settings.replay, clock)
         inspector = Inspector(driver, spool, sampler, settings)
         listener = stack.enter_context(control_server.listening(folder))
 
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(transport.serve)
-            nursery.start_soon(driver.keep_time)
+            nursery.start_soon(driver.transport.serve)
+            nursery.start_soon(driver.run)
             for lane in driver.lanes.values():
                 nursery.start_soon(lane.run)
             nursery.start_soon(sampler.run)
+            nursery.start_soon(_sync_spool, driver, spool)
             nursery.start_soon(_remember_peers, driver, spool)
             nursery.start_soon(control_server.serve, listener, inspector.answer)
-            log.info(
-                "started", role=certificate.role, listen=str(transport.address), version=__version__
-            )
+            nursery.start_soon(driver.answer_operators, inspector.answer)
+            listen = str(driver.transport.address or NOWHERE)
+            log.info("started", role=identity.certificate.role, listen=listen, version=__version__)
+            if spool.set_aside:
+                log.error(
+                    "the spool was damaged", kept_as=str(spool.set_aside), saved=spool.backlog
+                )
             task_status.started(driver)
             try:
                 await trio.sleep_forever()
@@ -113,7 +112,54 @@ async def serve(
                 log.info("stopped", backlog=spool.backlog)
 
 
-async def _remember_peers(driver: Driver, spool: Spool) -> None:
+def _assemble(
+    folder: Path, config: NodeConfig, settings: GridSettings, identity: Identity, stack: ExitStack
+) -> tuple[Driver[Node], Spool]:
+    certificate, revoked = identity.certificate, revocations.read(folder, identity.authority_key)
+    if certificate.role == "operator":
+        raise UserError(
+            f"{folder} is an operator's folder. Try: p2pgrid status {folder} --node NAME"
+        )
+    if certificate.link_key in revocations.keys_of(revoked):
+        raise UserError(f"{certificate.name} is revoked: delete {folder} and enrol it again")
+    transport = stack.enter_context(closing(Transport(identity, config.listen_address)))
+    # A replay can outrun its windows, which still need the rows that were delivered.
+    is_replay = settings.replay or any(
+        isinstance(sensor, ReplayConfig) for sensor in config.sensors
+    )
+    quota = Quota(config.spool_quota_mib << 20, Basis.of(settings).recent_span_us)
+    spool = Spool(folder / paths.SPOOL, None if is_replay else quota)
+    warehouse = (
+        Warehouse(locate(config.warehouse, folder)) if certificate.role == "gateway" else None
+    )
+    advertised = Address.parse(config.advertise) if config.advertise else transport.address
+    profile = Profile(
+        identity,
+        settings,
+        [*(seed.contact for seed in config.seeds), *spool.contacts],
+        advertised if transport.address else None,
+        config.position,
+        has_sensors=bool(config.sensors),
+        is_metered=config.metered,
+        capacity=config.capacity,
+        revocations=revoked,
+    )
+    stores = Stores(spool, warehouse, partial(revocations.write, folder))
+    driver = Driver(Node(profile, stores, trio.current_time(), Random()), transport)
+    driver.lanes["spool"].recover = spool.recover
+    stack.callback(driver.lanes["spool"].close_after_job, spool.close)
+    if warehouse:
+        stack.callback(driver.lanes["warehouse"].close_after_job, warehouse.close)
+    return driver, spool
+
+
+async def _sync_spool(driver: Driver[Node], spool: Spool) -> None:
+    while True:
+        await trio.sleep(SYNC_EVERY_S)
+        await driver.lanes["spool"].call(spool.sync)
+
+
+async def _remember_peers(driver: Driver[Node], spool: Spool) -> None:
     """So that a restarted node finds its way back even if its seeds are gone."""
     pause_s = _FIRST_REMEMBER_S
     while True:

@@ -1,8 +1,10 @@
 """Feeds the protocol its events, and carries out the actions that it returns."""
 
 from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
-from typing import get_args
+from typing import Generic, TypeVar, get_args
 
 import structlog
 import trio
@@ -10,19 +12,27 @@ import trio
 from p2pgrid.agent.lanes import Lane
 from p2pgrid.net.transport import Transport
 from p2pgrid.protocol import agenda
-from p2pgrid.protocol.agenda import Log, Work
-from p2pgrid.protocol.node import Done, Event, Node, Wake
+from p2pgrid.protocol.agenda import Log, Report, Work
+from p2pgrid.protocol.events import Done, Event, Wake
+from p2pgrid.protocol.node import Peer
+
+P = TypeVar("P", bound=Peer)
+_MAX_REPORTS = 8
 
 
-class Driver:
-    def __init__(self, node: Node, transport: Transport) -> None:
+class Driver(Generic[P]):
+    def __init__(self, node: P, transport: Transport) -> None:
         self.node = node
         self.lanes = {name: Lane(name) for name in get_args(agenda.Lane)}
         self.transport = transport
         self._events: deque[Event] = deque()
         self._alarm = trio.CancelScope()
+        self._new_reports, self._reports = trio.open_memory_channel[Report](_MAX_REPORTS)
         self._log = structlog.get_logger()
         transport.on_event = self.handle
+        transport.admits = lambda key, open_connections: node.links.limits.allows_connection(
+            key, open_connections, trio.current_time()
+        )
 
     def handle(self, event: Event) -> None:
         # A failed send comes back as an event, which must wait until this one is dealt with.
@@ -35,16 +45,23 @@ class Driver:
                     self.lanes[action.lane].submit(action.job, partial(self._finish, action))
                 elif isinstance(action, Log):
                     getattr(self._log, action.level)(action.event, **action.fields)
+                elif isinstance(action, Report):
+                    with suppress(trio.WouldBlock):  # The operator asks again.
+                        self._new_reports.send_nowait(action)
                 else:
                     self.transport.perform(action)
             self._events.popleft()
         self._alarm.deadline = self.node.wake_at
 
-    def _finish(self, work: Work, outcome: object) -> None:
+    def _finish(self, work: Work | Report, outcome: object) -> None:
         self.handle(Done(work, outcome))
 
-    async def keep_time(self) -> None:
+    async def run(self) -> None:
         while True:
             with trio.CancelScope(deadline=self.node.wake_at) as self._alarm:
                 await trio.sleep_forever()
             self.handle(Wake())
+
+    async def answer_operators(self, answer: Callable[[bytes], Awaitable[bytes]]) -> None:
+        async for report in self._reports:
+            self._finish(report, await answer(report.request))

@@ -7,14 +7,15 @@ import socket
 from pathlib import Path
 from typing import NamedTuple
 
-from p2pgrid.agent import keys, paths
-from p2pgrid.agent.config import NodeConfig, Seed
+from p2pgrid.agent import keys, paths, revocations
+from p2pgrid.agent.config import NOWHERE, NodeConfig, Seed
 from p2pgrid.files import toml
 from p2pgrid.files.atomic import replacing
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import MAX_NAME_CHARS, Address, Position, Role, folder_safe
 from p2pgrid.model.settings import CloudSettings, GridSettings
-from p2pgrid.protocol.identity import Certificate, Identity
+from p2pgrid.protocol.identity import Certificate, Identity, signing_key_of
+from p2pgrid.warehouse.location import locate, public_name
 
 DEFAULT_SETTINGS = GridSettings(clouds=CloudSettings(features=["no2", "pm25", "pm10"]))
 SHARED_WAREHOUSE = f"../../{paths.WAREHOUSE}"
@@ -27,6 +28,14 @@ class Enrolled(NamedTuple):
     folder: Path
     certificate: Certificate
     config: NodeConfig
+
+    @property
+    def is_a_node(self) -> bool:
+        return self.certificate.role != "operator"
+
+    @property
+    def is_dialable(self) -> bool:
+        return self.config.listen_address is not None
 
     @property
     def address(self) -> Address:
@@ -63,7 +72,19 @@ def write_node(grid: Path, name: str, station: str, role: Role, config: NodeConf
 
 def _write_settings(grid: Path, folder: Path, config: NodeConfig) -> None:
     (folder / paths.NODE_CONFIG).write_text(toml.render(config), encoding="utf-8")
-    shutil.copyfile(grid / paths.GRID_SETTINGS, folder / paths.GRID_SETTINGS)
+    for shared in (paths.GRID_SETTINGS, paths.REVOKED):
+        if (grid / shared).exists():
+            shutil.copyfile(grid / shared, folder / shared)
+
+
+def enrolled(grid: Path) -> list[Enrolled]:
+    """Those that have not been revoked."""
+    revoked = revocations.keys_of(revocations.read(grid, signing_key_of(keys.read_authority(grid))))
+    nodes = [
+        Enrolled(f, keys.read_identity(f).certificate, toml.load(f / paths.NODE_CONFIG, NodeConfig))
+        for f in paths.node_folders(grid)
+    ]
+    return [node for node in nodes if node.certificate.link_key not in revoked]
 
 
 def enrol(
@@ -73,18 +94,16 @@ def enrol(
     address: Address | None = None,
     position: Position | None = None,
     seed_names: list[str] | None = None,
+    warehouse: str | None = None,
+    is_metered: bool = False,
 ) -> Enrolled:
-    keys.read_authority(grid)
+    others = [node for node in enrolled(grid) if node.is_dialable]
     toml.load(grid / paths.GRID_SETTINGS, GridSettings)
     if name != folder_safe(name):
         raise UserError(
             f"{name[:80]!r} cannot name a node: use up to {MAX_NAME_CHARS} printable characters, "
             "with no slash, and no dot or space at either end"
         )
-    others = [
-        Enrolled(f, keys.read_identity(f).certificate, toml.load(f / paths.NODE_CONFIG, NodeConfig))
-        for f in paths.node_folders(grid)
-    ]
     taken = {entry.name.casefold() for entry in (grid / paths.NODES).iterdir()}
     if name.casefold() in taken:
         raise UserError(f"{grid} already has a node named {name}")
@@ -93,43 +112,61 @@ def enrol(
     # A grid stays on loopback, closed to the network, until a node is given an address on it.
     reachable = [other for other in others if not other.address.is_loopback]
     is_local = address.is_loopback if address else not reachable
-    if role == "gateway":
-        _check_one_warehouse(others, is_local)
-    if address is None:
-        listen = Address("127.0.0.1" if is_local else "0.0.0.0", _free_port(others))
-    else:
-        listen = (
-            address if is_local else address._replace(host="::" if address.is_ipv6 else "0.0.0.0")
+    is_outbound_only = role in ("mobile", "operator")
+    if is_outbound_only and (address or not others):
+        raise UserError(
+            f"{'an operator' if role == 'operator' else 'a mobile node'} only dials out: it takes "
+            "no --address, and needs a static node or a gateway to be enrolled first"
         )
+    if warehouse and role != "gateway":
+        raise UserError("only a gateway takes --warehouse")
+    if address is None:
+        listen = Address("127.0.0.1" if is_local else "0.0.0.0", free_port(others))
+    else:
+        every_host = "::" if address.is_ipv6 else "0.0.0.0"
+        listen = address if is_local else address._replace(host=every_host)
     config = NodeConfig(
-        listen=str(listen),
+        listen=NOWHERE if is_outbound_only else str(listen),
         advertise=str(address) if address and not is_local else None,
         position=position,
-        warehouse=SHARED_WAREHOUSE if is_local else paths.WAREHOUSE,
+        warehouse=_warehouse(others, warehouse, is_local) if role == "gateway" else paths.WAREHOUSE,
+        metered=is_metered,
         seeds=_seeds(others if seed_names or is_local else reachable, seed_names),
     )
     return write_node(grid, name, name, role, config)
 
 
-def _check_one_warehouse(others: list[Enrolled], is_local: bool) -> None:
-    for other in others:
-        is_shared = is_local and other.config.warehouse == SHARED_WAREHOUSE
-        if other.certificate.role == "gateway" and not is_shared:
-            raise UserError(
-                f"{other.certificate.name} is already a gateway, and one on another machine would "
-                "split the readings between two SQLite files"
-            )
+def _warehouse(others: list[Enrolled], given: str | None, is_local: bool) -> str:
+    """A later gateway gets the first one's, if it can share that."""
+    wanted = locate(given, Path.cwd()) if given else None
+    first = next((other for other in others if other.certificate.role == "gateway"), None)
+    if first is None:
+        return str(wanted or (SHARED_WAREHOUSE if is_local else paths.WAREHOUSE))
+    theirs = locate(first.config.warehouse, first.folder)
+    if isinstance(theirs, str) and not isinstance(wanted, Path):
+        return wanted or theirs  # Another URL may name the same server. If not, `status` says so.
+    if (
+        is_local
+        and first.address.is_loopback
+        and public_name(wanted or theirs) == public_name(theirs)
+    ):
+        is_shared = first.config.warehouse == SHARED_WAREHOUSE
+        return SHARED_WAREHOUSE if is_shared else public_name(theirs)
+    raise UserError(
+        f"{first.certificate.name} already writes to {public_name(theirs)}, and a second warehouse "
+        "would split the readings. Gateways on several machines need one postgresql:// URL"
+    )
 
 
 def _seeds(candidates: list[Enrolled], names: list[str] | None) -> list[Seed]:
     by_name = {other.certificate.name: other for other in candidates}
     if unknown := [name for name in names or [] if name not in by_name]:
-        raise UserError(f"the seed {unknown[0]} is not enrolled in this grid")
+        raise UserError(f"the seed {unknown[0]} is not a static node or a gateway of this grid")
     gateways_first = sorted(by_name, key=lambda name: by_name[name].certificate.role != "gateway")
     return [by_name[name].seed for name in names or gateways_first[:_MAX_SEEDS]]
 
 
-def _free_port(others: list[Enrolled]) -> int:
+def free_port(others: list[Enrolled]) -> int:
     taken = {Address.parse(other.config.listen).port for other in others}
     for port in random.sample(_PORTS, len(_PORTS)):
         with socket.socket() as trial:

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import Counter
 from typing import Annotated, Literal
 
 import msgspec
@@ -10,35 +9,48 @@ import trio
 from msgspec import Meta, Struct
 
 from p2pgrid import __version__
-from p2pgrid.agent import now
+from p2pgrid.agent import now, problems
 from p2pgrid.agent.driver import Driver
+from p2pgrid.agent.revocations import keys_of
 from p2pgrid.agent.sampling import Sampler
 from p2pgrid.model.nodes import Position
 from p2pgrid.model.settings import GridSettings
 from p2pgrid.model.times import END_OF_TIME_US, iso, to_us
 from p2pgrid.net.control import Document
+from p2pgrid.protocol.events import Ask
 from p2pgrid.protocol.members import Member
-from p2pgrid.protocol.messages import State
+from p2pgrid.protocol.messages import Load
 from p2pgrid.protocol.nearby import Findings
-from p2pgrid.protocol.node import Ask
+from p2pgrid.protocol.node import Node
 from p2pgrid.protocol.results import report
 from p2pgrid.sensors.replay import due_before_us
 from p2pgrid.spool.store import Spool
 
-_DROP_REASONS = ("malformed", "oversized", "unenrolled", "handshake")
+_DROP_REASONS = ("malformed", "oversized", "unenrolled", "handshake", "rate")
+# CURVE's framing, and the TCP/IP headers of a packet and of its acknowledgement.
+_OVERHEAD_BYTES = 140
 
 
 class _Request(Struct):
     version: Literal[1]
-    command: Literal["status", "peers", "clouds", "now", "progress"]
+    command: Literal["status", "peers", "clouds", "now", "progress", "revoked"]
     near: Position = Position(0, 0)
     within_m: float = 0
     span_us: Annotated[int, Meta(ge=1, le=2**53)] = 1
 
 
+def _load(load: Load) -> Document:
+    return {
+        "streams": load.streams,
+        "rows_per_s": round(load.rows_per_s, 2),
+        "capacity": round(load.capacity, 3),
+        "stalled": load.is_stalled,
+    }
+
+
 class Inspector:
     def __init__(
-        self, driver: Driver, spool: Spool, sampler: Sampler, settings: GridSettings
+        self, driver: Driver[Node], spool: Spool, sampler: Sampler, settings: GridSettings
     ) -> None:
         self._driver = driver
         self._node = driver.node
@@ -48,7 +60,10 @@ class Inspector:
         self._settings = settings
         self._started_at = trio.current_time()
 
-    async def answer(self, line: bytes) -> Document:
+    async def answer(self, line: bytes) -> bytes:
+        return msgspec.json.encode(await self._document(line))
+
+    async def _document(self, line: bytes) -> Document:
         try:
             request = msgspec.json.decode(line, type=_Request)
         except (ValueError, RecursionError) as error:
@@ -62,44 +77,55 @@ class Inspector:
                 return self._clouds()
             case "progress":
                 return self._progress()
+            case "revoked":
+                return {"keys": [key.hex() for key in keys_of(self._node.kept_revocations)]}
             case "now":
                 return await self._now(request)
 
     def _status(self) -> Document:
-        node, courier = self._node, self._node.courier
+        node, gateway, traffic = self._node, self._node.courier.gateway, self._node.links.traffic
+        route = node.router.route_to(gateway) if gateway else None
+        uptime_s = trio.current_time() - self._started_at
+        messages = traffic["messages_sent"] + traffic["messages_received"]
+        on_the_wire = traffic["bytes_sent"] + traffic["bytes_received"] + messages * _OVERHEAD_BYTES
+        streams = node.intake.balancer.rates if node.intake else {}
         return {
             **self._describe(self._me),
             "pid": os.getpid(),
             "version": __version__,
             "key": self._me.certificate.link_key.hex(),
-            "uptime_s": round(trio.current_time() - self._started_at, 1),
+            "uptime_s": round(uptime_s, 1),
+            "clock": node.clock.trust.name.lower() if self._sampler.is_live else "replay",
             "sampled": self._spool.sampled,
-            "backlog": self._spool.backlog,
-            "gateway": courier.gateway.name if courier.gateway else None,
+            "backlog": self._spool.backlog + self._spool.undated,
+            "lost": sum(self._spool.losses.values()) + self._sampler.unspooled,
+            "gateway": gateway.name if gateway else None,
+            "route": None if route is None else [relay.name for relay in route],
+            "relayed": node.router.relayed,
+            "gateways": [
+                {"name": name, "state": member.state.name.lower(), **_load(member.record.load)}
+                for name, member in sorted(node.members.by_name.items())
+                if member.record.load and not node.members.is_revoked(member)
+            ],
+            "streams": [
+                {
+                    "node": member.name,
+                    "rows_per_s": round(rate, 2),
+                    "route": [relay.name for relay in node.router.route_to(member) or []],
+                }
+                for member, rate in sorted(streams.items(), key=lambda item: item[0].name)
+            ],
             "latest_window": iso(node.clouds.latest.start_us) if node.clouds.latest else None,
             "open_windows": node.clouds.open_windows,
-            "traffic": {**node.links.traffic, "disconnects": self._driver.transport.disconnects},
+            "traffic": {
+                **traffic,
+                "disconnects": self._driver.transport.disconnects,
+                "bytes_per_day": round(on_the_wire * 86_400 / max(uptime_s, 1)),
+            },
             "dropped": {reason: node.links.dropped[reason] for reason in _DROP_REASONS},
-            "problems": self._problems(),
+            "problems": list(problems.all_problems(self._driver, self._spool, self._sampler)),
             "peers": self._peers(),
         }
-
-    def _problems(self) -> list[str]:
-        node, lanes = self._node, self._driver.lanes.items()
-        problems = [f"the {name} fails: {lane.problem}" for name, lane in lanes if lane.problem]
-        problems += [f"sensor: {s.problem}" for s in self._sampler.commands if s.problem]
-        if node.courier.refusal:
-            problems.append(f"the gateway refuses our readings: {node.courier.refusal}")
-        if self._me.certificate.role == "static" and not self._me.record.has_sensors:
-            problems.append("no sensors: add a [[sensors]] table to node.toml")
-        problems += [
-            f"{member.name} has other [clouds] settings, so it clusters apart"
-            for member in node.members.by_name.values()
-            if member.is_live and member.record.basis != self._me.record.basis
-        ]
-        runs = Counter(m.name for m in node.members.by_run.values() if m.state is State.ALIVE)
-        problems += [f"{count} daemons run as {name}" for name, count in runs.items() if count > 1]
-        return problems
 
     @staticmethod
     def _describe(member: Member) -> Document:
@@ -118,9 +144,10 @@ class Inspector:
                 "state": member.state.name.lower(),
                 "for_s": round(trio.current_time() - member.since, 1),
                 "linked": self._node.links.is_linked(member),
+                "revoked": self._node.members.is_revoked(member),
             }
             for name, member in sorted(self._node.members.by_name.items())
-            if name != self._me.name
+            if name != self._me.name and member.role != "operator"
         ]
 
     def _clouds(self) -> Document:
@@ -147,8 +174,7 @@ class Inspector:
             "latest": f"{clouds.latest.start_us} {clouds.latest.rank.hex()}"
             if clouds.latest
             else "",
-            "problem": self._node.courier.refusal
-            or next((lane.problem for lane in self._driver.lanes.values() if lane.problem), None),
+            "problem": next(problems.holding_up_delivery(self._driver), None),
         }
 
     async def _now(self, request: _Request) -> Document:
@@ -156,5 +182,7 @@ class Inspector:
         self._driver.handle(Ask(request.near, request.within_m, request.span_us, send.send_nowait))
         findings = await receive.receive()
         replay = self._settings.replay
-        now_us = min(due_before_us(replay), to_us(replay.end)) if replay else time.time_ns() // 1000
+        now_us = self._sampler.now_us or time.time_ns() // 1000
+        if replay:
+            now_us = min(due_before_us(replay), to_us(replay.end))
         return now.summarise(findings, request.near, request.within_m, request.span_us, now_us)

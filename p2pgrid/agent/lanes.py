@@ -1,16 +1,22 @@
 """Slow jobs, off the event loop: in order within a lane, and side by side across lanes."""
 
 import sqlite3
+import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
+import msgspec
 import structlog
 import trio
 
+from p2pgrid.model.errors import MalformedError, StorageError, UserError
+
 T = TypeVar("T")
 _JOBS_PER_THREAD_HOP = 16
-_MAX_PAUSE_S = 30
+_MAX_PAUSE_S = 4
+_FAILURES = (sqlite3.DatabaseError, OSError, StorageError, MalformedError, msgspec.DecodeError)
 
 
 class Lane:
@@ -21,7 +27,15 @@ class Lane:
         self._name = name
         self._jobs: deque[tuple[Callable[[], Any], Callable[[Any], None]]] = deque()
         self._has_jobs = trio.Event()
+        self._working = threading.Lock()
         self.problem: str | None = None
+        # Given a job's error, returns whether it has put the cause right.
+        self.recover: Callable[[Exception], bool] = lambda error: False
+
+    def close_after_job(self, close: Callable[[], None]) -> None:
+        """A job that hangs on a frozen database must not stop the daemon from ending."""
+        if self._working.acquire(timeout=_MAX_PAUSE_S):
+            close()
 
     def submit(self, job: Callable[[], T], then: Callable[[T], None]) -> None:
         self._jobs.append((job, then))
@@ -39,21 +53,27 @@ class Lane:
                 self._has_jobs = trio.Event()
                 await self._has_jobs.wait()
             jobs = [self._jobs[i][0] for i in range(min(len(self._jobs), _JOBS_PER_THREAD_HOP))]
-            outcomes, self.problem = await trio.to_thread.run_sync(_run_until_failure, jobs)
+            earlier_problem = self.problem
+            outcomes, self.problem = await trio.to_thread.run_sync(
+                self._run_until_failure, jobs, abandon_on_cancel=True
+            )
             for outcome in outcomes:
                 self._jobs.popleft()[1](outcome)
             pause_s = min(2 * pause_s, _MAX_PAUSE_S) if self.problem else 0.25
             if self.problem:
-                log = structlog.get_logger()
-                log.error(f"the {self._name} failed", problem=self.problem, retry_in_s=pause_s)
+                if self.problem != earlier_problem:
+                    structlog.get_logger().error(f"the {self._name} failed", problem=self.problem)
                 await trio.sleep(pause_s)
 
-
-def _run_until_failure(jobs: list[Callable[[], Any]]) -> tuple[list[Any], str | None]:
-    outcomes = []
-    try:
-        for job in jobs:
-            outcomes.append(job())
-    except sqlite3.DatabaseError as error:
-        return outcomes, str(error)
-    return outcomes, None
+    def _run_until_failure(self, jobs: list[Callable[[], Any]]) -> tuple[list[Any], str | None]:
+        outcomes: list[Any] = []
+        with self._working:
+            try:
+                for job in jobs:
+                    outcomes.append(job())
+            except _FAILURES as error:
+                with suppress(*_FAILURES, UserError):
+                    if self.recover(error):
+                        return outcomes, f"it was damaged, and has been rebuilt: {error}"
+                return outcomes, str(error)
+        return outcomes, None

@@ -29,10 +29,11 @@ def summarise(
             state, quantities = "current", finding.quantities
         for name, statistics in quantities.items():
             current.setdefault(name, []).append(statistics)
+        place = (finding and finding.position) or member.record.position
         nodes.append(
             {
                 "name": member.name,
-                "distance_m": round(near.metres_to(member.record.position or near)),
+                "distance_m": round(near.metres_to(place if place and place.is_on_earth else near)),
                 "state": state,
                 "latest_time": None if latest_us is None else iso(latest_us),
                 "latest": {name: statistics.latest for name, statistics in quantities.items()},

@@ -15,6 +15,7 @@ WAREHOUSE = "warehouse.db"
 NODE_CONFIG = "node.toml"
 IDENTITY = "identity.key"
 SPOOL = "spool.db"
+REVOKED = "revoked.json"
 _LOCK = "lock"
 
 

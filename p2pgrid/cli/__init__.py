@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from p2pgrid import __version__
-from p2pgrid.cli import clouds, enrol, export, init, now, peers, run, status, swarm
+from p2pgrid.cli import clouds, enrol, export, init, now, peers, revoke, run, status, swarm
 from p2pgrid.model.errors import UserError, describe
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -16,6 +16,7 @@ for command in (
     swarm.swarm,
     init.init,
     enrol.enrol,
+    revoke.revoke,
     run.run,
     status.status,
     peers.peers,

@@ -1,17 +1,20 @@
 from pathlib import Path
 
-from p2pgrid.agent.paths import check_node_folder
 from p2pgrid.cli import output
-from p2pgrid.cli.options import Json, NodeDir, Watch
+from p2pgrid.cli.asking import asking
+from p2pgrid.cli.options import Json, Node, NodeDir, Watch
 from p2pgrid.model.quantities import label, unit
 from p2pgrid.net import control
 
 _NODES_SHOWN = 8
 
 
-def clouds(node_dir: NodeDir = Path(), json: Json = False, watch: Watch = False) -> None:
+def clouds(
+    node_dir: NodeDir = Path(), node: Node = None, json: Json = False, watch: Watch = False
+) -> None:
     """Show the pollution clouds of a running node's latest window."""
-    output.follow(lambda: control.ask(check_node_folder(node_dir), "clouds"), _view, json, watch)
+    with asking(node_dir, node, "clouds") as fetch:
+        output.follow(fetch, _view, json, watch)
 
 
 def _view(node: control.Document) -> output.View:

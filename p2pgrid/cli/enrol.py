@@ -11,7 +11,11 @@ def enrol(
     grid: Grid,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The new node's name.")],
     role: Annotated[
-        Role, typer.Option(help="A static node senses and clusters. A gateway fills the warehouse.")
+        Role,
+        typer.Option(
+            help="A static node senses and clusters, and a mobile one senses as it moves. "
+            "A gateway fills the warehouse. An operator inspects other nodes."
+        ),
     ] = "static",
     address: Annotated[
         str | None,
@@ -25,6 +29,15 @@ def enrol(
         list[str] | None,
         typer.Option(metavar="NAME", help="A node to join through. [default: earlier nodes]"),
     ] = None,
+    warehouse: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH|URL", help="A gateway's. [default: the first gateway's, or SQLite]"
+        ),
+    ] = None,
+    metered: Annotated[
+        bool, typer.Option("--metered", help="Its link is paid for by the byte.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Make a node's folder, with its keys, certificate and config."""
@@ -37,16 +50,19 @@ def enrol(
         None if address is None else parsed("--address", address, Address.parse),
         None if position is None else parsed("--position", position, Position.parse),
         seed,
+        warehouse,
+        metered,
     )
     document = {
         "name": name,
         "role": role,
         "folder": str(node.folder.absolute()),
         "listen": node.config.listen,
-        "key": node.seed.key,
+        "key": node.certificate.link_key.hex(),
     }
-    lines = [f"Enrolled {name} as a {role} node, to listen on {node.config.listen}."]
-    if role == "static":
+    lines = [f"Enrolled {name} ({role}), in {node.folder}. The folder can be copied to its device."]
+    if role in ("static", "mobile"):
         lines.append(f"Add its [[sensors]] to {node.folder / 'node.toml'}.")
-    lines.append(f"Start it, here or where you copy its folder: p2pgrid run {node.folder}")
+    usage = f"status {node.folder} --node NAME" if role == "operator" else f"run {node.folder}"
+    lines.append(f"Then: p2pgrid {usage}")
     output.show(document, lambda _: [*map(output.text, lines)], json)

@@ -11,8 +11,10 @@ from p2pgrid.model.errors import UserError
 
 def export(
     source: Annotated[
-        Path,
-        typer.Argument(metavar="SOURCE", help="A warehouse, a grid's folder or a tidy data file."),
+        str,
+        typer.Argument(
+            metavar="SOURCE", help="A warehouse's file or URL, a grid's folder or a tidy file."
+        ),
     ],
     out: Annotated[
         Path | None,
@@ -27,13 +29,14 @@ def export(
     from p2pgrid import source as sources
     from p2pgrid.files import export as writer
 
-    tables = sources.tables(source, date_order, output.tell)
+    place = sources.resolve(source)
+    tables = sources.tables(place, date_order, output.tell)
     if out is None or str(out) == "-":
         if json:
             raise UserError("--json needs -o OUT, since the table would go to stdout as well")
         writer.write_csv(tables, sys.stdout)
         return
-    if out.exists() and out.samefile(source):
+    if out.exists() and isinstance(place, Path) and out.samefile(place):
         raise UserError(f"{out} is the source itself: choose another name for the output")
     document = {"rows": writer.write(tables, out), "out": str(out)}
     output.show(document, lambda d: [output.text(f"Wrote {d['rows']:,} rows to {out}")], json)

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from p2pgrid.agent.paths import check_node_folder
 from p2pgrid.cli import output
-from p2pgrid.cli.options import Json, NodeDir, Watch, parsed
+from p2pgrid.cli.asking import asking
+from p2pgrid.cli.options import Json, Node, NodeDir, Watch, parsed
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Position
 from p2pgrid.model.quantities import label
@@ -23,6 +23,7 @@ def now(
     last: Annotated[
         str, typer.Option(metavar="DURATION", help="How much of each node's newest data to use.")
     ] = "15m",
+    node: Node = None,
     json: Json = False,
     watch: Watch = False,
 ) -> None:
@@ -34,8 +35,8 @@ def now(
         "within_m": within,
         "span_us": parsed("--last", last, duration_us),
     }
-    folder = check_node_folder(node_dir)
-    output.follow(lambda: control.ask(folder, "now", _PATIENCE_S, **question), _view, json, watch)
+    with asking(node_dir, node, "now", _PATIENCE_S, **question) as fetch:
+        output.follow(fetch, _view, json, watch)
 
 
 def _view(answer: control.Document) -> output.View:

@@ -11,6 +11,13 @@ from p2pgrid.model.errors import UserError
 T = TypeVar("T")
 
 NodeDir = Annotated[Path, typer.Argument(metavar="NODE_DIR", help="A node's folder.")]
+Node = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Ask this node through the grid. NODE_DIR is then an operator's or the grid's.",
+    ),
+]
 Grid = Annotated[Path, typer.Argument(metavar="GRID", help="A grid's folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Watch = Annotated[

@@ -1,14 +1,17 @@
 from pathlib import Path
 
-from p2pgrid.agent.paths import check_node_folder
 from p2pgrid.cli import output
-from p2pgrid.cli.options import Json, NodeDir, Watch
+from p2pgrid.cli.asking import asking
+from p2pgrid.cli.options import Json, Node, NodeDir, Watch
 from p2pgrid.net import control
 
 
-def peers(node_dir: NodeDir = Path(), json: Json = False, watch: Watch = False) -> None:
+def peers(
+    node_dir: NodeDir = Path(), node: Node = None, json: Json = False, watch: Watch = False
+) -> None:
     """List the members that a running node knows, and their states."""
-    output.follow(lambda: control.ask(check_node_folder(node_dir), "peers"), _view, json, watch)
+    with asking(node_dir, node, "peers") as fetch:
+        output.follow(fetch, _view, json, watch)
 
 
 def _view(node: control.Document) -> output.View:
@@ -18,7 +21,7 @@ def _view(node: control.Document) -> output.View:
         (
             peer["name"],
             peer["role"],
-            peer["state"],
+            "revoked" if peer["revoked"] else peer["state"],
             output.age(peer["for_s"]),
             peer["address"],
             "yes" if peer["linked"] else "",

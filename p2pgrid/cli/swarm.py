@@ -46,6 +46,10 @@ def swarm(
         Literal["waves", "paper"] | None, typer.Option(help="How to cluster. [default: waves]")
     ] = None,
     gateways: Annotated[int | None, typer.Option(help="How many gateways. [default: 1]")] = None,
+    warehouse: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="A PostgreSQL one. [default: GRID/warehouse.db]"),
+    ] = None,
     duration: Annotated[
         float | None,
         typer.Option(metavar="SECONDS", help="Spread the replay out. [default: full speed]"),
@@ -64,6 +68,7 @@ def swarm(
         "stations": stations,
         "date_order": date_order,
         "gateways": gateways,
+        "warehouse": warehouse,
         "duration_s": duration,
     }
     names = None if features is None else [name.strip() for name in features.split(",")]

@@ -12,7 +12,7 @@ from p2pgrid.files.cells import CellError, DateOrder
 from p2pgrid.files.sheet import Sheet, Tell, read_sheet
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Position
-from p2pgrid.model.quantities import POLLUTANTS, canonical
+from p2pgrid.model.quantities import MISSING_CODES, POLLUTANTS, canonical
 from p2pgrid.model.rows import (
     MAX_COLUMN_NAME_CHARS,
     MAX_TEXT_CHARS,
@@ -24,7 +24,6 @@ from p2pgrid.model.rows import (
 )
 from p2pgrid.model.times import EARLIEST_US, LATEST_US, duration_us
 
-_MISSING_CODES = (-99, -999, -9999)
 _ALWAYS_NUMBERS = {*POLLUTANTS, "lat", "lon"}
 # As a number, "007" would lose its zeros and a long serial number its last digits.
 _CODE = re.compile(r"0\d+|-?\d{16,}")
@@ -57,7 +56,7 @@ def read_table(
         columns = {"No." if name == "no" else name: values for name, values in columns.items()}
         tell(f"{path}: the column no counts the rows, so it is stored as 'No.' and is not NO")
     for name in POLLUTANTS.keys() & columns:
-        if (is_code := np.isin(columns[name], _MISSING_CODES)).any():
+        if (is_code := np.isin(columns[name], MISSING_CODES)).any():
             columns[name][is_code] = np.nan
             tell(f"{path}: {is_code.sum()} {name} values of -99, -999 or -9999 read as missing")
     return Table(stations, Rows(times_us, columns))
@@ -106,6 +105,8 @@ def _text(sheet: Sheet, name: str) -> NDArray[np.object_]:
     with sheet.blaming(name):
         if long := next((cell for cell in distinct if len(cell) > MAX_TEXT_CHARS), None):
             raise CellError(long, f"is over {MAX_TEXT_CHARS} characters long")
+        if binary := next((cell for cell in distinct if "\0" in cell), None):
+            raise CellError(binary, "has a NUL character")
     texts = distinct if sheet.is_typed else map(spreadsheet.unescape, distinct)
     return np.array([text or None for text in texts], object)[which]
 

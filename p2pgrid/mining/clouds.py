@@ -6,7 +6,7 @@ import numpy as np
 
 from p2pgrid.mining.kmeans import KMeans, Pieces, merge, nearest, squared_distances
 from p2pgrid.mining.summaries import condense
-from p2pgrid.model.rows import Floats, Ints, Rows
+from p2pgrid.model.rows import UNDATED, Floats, Ints, Rows
 
 # No sensor reads this far off its scale, and squares of anything smaller stay finite.
 MAX_SCALED = 1e9
@@ -18,15 +18,26 @@ _FINALISTS = 4
 _PIECES_FOR_SEARCH = 600
 
 
-def to_points(rows: Rows, features: Sequence[str], scale: Sequence[float], step_us: int) -> Floats:
-    """Scaled feature means per step, or per row if the step is 0. Empty points are left out."""
+def step_means(rows: Rows, features: Sequence[str], scale: Sequence[float], step_us: int) -> Rows:
+    """A row of feature means per step, at its first reading's time; or per row if the step is 0.
+
+    Rows with no feature, and rows whose time is a guess, are left out.
+    """
     values = np.column_stack([rows.numbers(feature) for feature in features])
-    points = np.where(np.abs(values) <= MAX_SCALED * np.array(scale), values, np.nan) / scale
+    values = np.where(np.abs(values) <= MAX_SCALED * np.array(scale), values, np.nan)
+    usable = ~np.isnan(values).all(axis=1) & (rows.numbers(UNDATED) != 1)
+    values, times_us = values[usable], rows.times_us[usable]
     if step_us:
-        steps, labels = np.unique(rows.times_us // step_us, return_inverse=True)
-        points = merge(Pieces.of(points), labels, len(steps)).centres
-    measured: Floats = points[~np.isnan(points).all(axis=1)]
-    return measured
+        _, first, labels = np.unique(times_us // step_us, return_index=True, return_inverse=True)
+        values, times_us = merge(Pieces.of(values), labels, len(first)).centres, times_us[first]
+    return Rows(times_us, dict(zip(features, values.T, strict=True)))
+
+
+def to_points(rows: Rows, features: Sequence[str], scale: Sequence[float], step_us: int) -> Floats:
+    means = step_means(rows, features, scale, step_us)
+    return np.column_stack(
+        [means.numbers(f) / size for f, size in zip(features, scale, strict=True)]
+    )
 
 
 def search(pieces: Pieces, k: int, rng: np.random.Generator) -> Floats:

@@ -12,6 +12,10 @@ class MalformedError(Exception):
     """Bytes from a peer or a stored file that break the format."""
 
 
+class StorageError(Exception):
+    """A database cannot be used just now. The job is worth trying again."""
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Wrap the import of an optional dependency, so that its absence prints the install line."""

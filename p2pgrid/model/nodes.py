@@ -5,7 +5,7 @@ import math
 import re
 from typing import Literal, NamedTuple, Self
 
-Role = Literal["static", "gateway"]
+Role = Literal["static", "mobile", "gateway", "operator"]
 
 MAX_NAME_CHARS = 60
 DEFAULT_PORT = 7447

@@ -26,6 +26,9 @@ POLLUTANTS = {
     "co": Pollutant("CO", "mg/m³", 4.0),
 }
 
+# What loggers write for a pollutant when they have no value.
+MISSING_CODES = (-99, -999, -9999)
+
 _SUBSCRIPTS_AND_PUNCTUATION = str.maketrans("₀₁₂₃₄₅₆₇₈₉ₓ", "0123456789x", "._, -")
 
 

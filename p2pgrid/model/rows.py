@@ -11,12 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2pgrid.model.errors import MalformedError
+from p2pgrid.model.nodes import Position
 from p2pgrid.model.times import EARLIEST_US, LATEST_US
 
 FORMAT_VERSION = 1
 MAX_COLUMNS = 200
 MAX_COLUMN_NAME_CHARS = 100
 MAX_TEXT_CHARS = 1000
+# A column that is 1 where a reading's time is only a guess.
+UNDATED = "undated"
 BATCH_ROWS = 4096
 BATCH_BYTES = 256 * 1024
 _MAX_UNPACKED_BYTES = 8 * 1024 * 1024
@@ -51,12 +54,26 @@ class Rows:
     def __getitem__(self, which: slice | Ints | NDArray[np.bool_]) -> "Rows":
         return Rows(self.times_us[which], {name: v[which] for name, v in self.columns.items()})
 
+    def between(self, start_us: int, end_us: int) -> "Rows":
+        return self[(self.times_us >= start_us) & (self.times_us < end_us)]
+
     def numbers(self, name: str) -> Floats:
         """A column's numbers, all NaN if it is absent or holds text."""
         column = self.columns.get(name)
         if column is None or is_text(column):
             return np.full(len(self), np.nan)
         return np.asarray(column, np.float64)
+
+    @property
+    def fixes(self) -> Floats:
+        """(lat, lon) of each reading that has a position."""
+        fixes = np.column_stack([self.numbers("lat"), self.numbers("lon")])
+        known: Floats = fixes[~np.isnan(fixes).any(axis=1)]
+        return known
+
+    @property
+    def last_position(self) -> Position | None:
+        return next((Position(*fix) for fix in self.fixes[-1:].tolist()), None)
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> Self:
@@ -112,6 +129,8 @@ class Rows:
             raise MalformedError(f"unreadable rows: {error}") from error
         if not all(is_column_name(name) and len(v) == len(times_us) for name, v in columns.items()):
             raise MalformedError("a column has a bad name or length")
+        if any("\0" in (cell or "") for v in columns.values() if is_text(v) for cell in v):
+            raise MalformedError("a text has a NUL character, which SQL cannot hold")
         if ((times_us < EARLIEST_US) | (times_us > LATEST_US)).any():
             raise MalformedError("a time is out of range")
         return cls(times_us, columns)

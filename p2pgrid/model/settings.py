@@ -156,6 +156,15 @@ class GossipSettings(Section, frozen=True, kw_only=True):
             "86400. Longer makes larger batches and fewer bytes.",
         ),
     ] = 1.0
+    upload_interval_s: Annotated[
+        float,
+        Meta(
+            ge=0.01,
+            le=3600,
+            description="Seconds between a mobile node's uploads, from 0.01 to 3600. Clouds wait "
+            "about this long after a window ends.",
+        ),
+    ] = 10.0
 
 
 class ReplaySettings(Section, frozen=True, kw_only=True):
@@ -166,6 +175,9 @@ class ReplaySettings(Section, frozen=True, kw_only=True):
         float, Meta(ge=0, le=1e9, description="Seconds to spread the rows over; 0 for full speed.")
     ]
     nodes: Annotated[list[str], Meta(description="The names of the nodes that a window waits for.")]
+    mobiles: Annotated[list[str], Meta(description="The same, for mobile nodes.")] = field(
+        default_factory=list
+    )
 
 
 class GridSettings(Section, frozen=True, kw_only=True):

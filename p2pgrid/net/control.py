@@ -22,17 +22,27 @@ class NotAnsweringError(UserError):
     pass
 
 
+def request(command: str, arguments: dict[str, object]) -> bytes:
+    return json.dumps({"version": VERSION, "command": command, **arguments}).encode()
+
+
+def understand(line: bytes) -> Document:
+    reply: Document = json.loads(line)
+    if "error" in reply:
+        raise UserError(reply["error"])
+    return reply
+
+
 def ask(folder: Path, command: str, timeout_s: float = 10, **arguments: object) -> Document:
-    request = {"version": VERSION, "command": command, **arguments}
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout_s)
         try:
             # A socket's path may be only about 100 bytes, and the folder's may be longer.
             with contextlib.chdir(folder):
                 connection.connect(SOCKET_NAME)
-            connection.sendall(json.dumps(request).encode() + b"\n")
+            connection.sendall(request(command, arguments) + b"\n")
             with connection.makefile("rb") as lines:
-                reply: Document = json.loads(lines.readline())
+                return understand(lines.readline())
         except (TimeoutError, BlockingIOError) as error:
             raise NotAnsweringError(
                 f"the node in {folder} did not answer in {timeout_s:g} s: it may be frozen"
@@ -41,6 +51,3 @@ def ask(folder: Path, command: str, timeout_s: float = 10, **arguments: object) 
             raise NotAnsweringError(
                 f"the node in {folder} is not running. Start it with: p2pgrid run {folder}"
             ) from error
-    if "error" in reply:
-        raise UserError(reply["error"])
-    return reply

@@ -5,7 +5,6 @@ import socket
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 
-import msgspec
 import trio
 
 from p2pgrid.net.control import SOCKET_NAME
@@ -30,9 +29,7 @@ def listening(folder: Path) -> Iterator[trio.SocketListener]:
             path.unlink(missing_ok=True)
 
 
-async def serve(
-    listener: trio.SocketListener, answer: Callable[[bytes], Awaitable[object]]
-) -> None:
+async def serve(listener: trio.SocketListener, answer: Callable[[bytes], Awaitable[bytes]]) -> None:
     async def converse(stream: trio.SocketStream) -> None:
         with contextlib.suppress(trio.BrokenResourceError, trio.TooSlowError):
             request = b""
@@ -41,7 +38,7 @@ async def serve(
                     if not (more := await stream.receive_some(_MAX_REQUEST_BYTES)):
                         return
                     request += more
-            reply = msgspec.json.encode(await answer(request))
+            reply = await answer(request)
             with trio.fail_after(_PATIENCE_S):
                 await stream.send_all(reply + b"\n")
 

@@ -17,9 +17,9 @@ from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Address
 from p2pgrid.net.sockets import TrioSocket
 from p2pgrid.protocol.agenda import Dial, HangUp, Send
+from p2pgrid.protocol.events import Closed, Event, Received, Refused
 from p2pgrid.protocol.identity import Identity
 from p2pgrid.protocol.messages import MAX_MESSAGE_BYTES
-from p2pgrid.protocol.node import Closed, Event, Received, Refused
 
 # libzmq cuts a connection at this size, which shows only as a disconnect. So it is set well above
 # the protocol's own limit, which logs what it drops and why.
@@ -27,7 +27,8 @@ MAX_FRAME_BYTES = 8 * MAX_MESSAGE_BYTES
 # Long enough for a goodbye to leave. The default would block a shutdown for ever.
 _LINGER_MS = 200
 _WATCHED = (
-    zmq.EVENT_DISCONNECTED
+    zmq.EVENT_ACCEPTED
+    | zmq.EVENT_DISCONNECTED
     | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
     | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
     | zmq.EVENT_HANDSHAKE_FAILED_AUTH
@@ -42,14 +43,16 @@ class _Dialled:
 
 
 class Transport:
-    def __init__(self, identity: Identity, listen: Address) -> None:
+    def __init__(self, identity: Identity, listen: Address | None) -> None:
+        """With nowhere to `listen`, it makes outbound connections only."""
         self._identity = identity
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._context.set(zmq.MAX_SOCKETS, 8192)
         self._dialled: dict[int, _Dialled] = {}
         self._new_dials, self._dials = trio.open_memory_channel[Dial](float("inf"))
         self.on_event: Callable[[Event], None] = lambda event: None
-        self.disconnects = 0
+        self.admits: Callable[[bytes, int], bool] = lambda link_key, open_connections: True
+        self.accepted = self.disconnects = 0
         # Without a ZAP handler, libzmq would not tell us which key a message came from.
         self._zap = self._open(zmq.REP)
         self._zap.raw.bind("inproc://zeromq.zap.01")
@@ -59,9 +62,13 @@ class Transport:
         router.curve_secretkey = identity.link_secret
         router.zap_domain = b"p2pgrid"
         router.router_mandatory = True
-        router.ipv6 = listen.is_ipv6
         router.backlog = 1024
         self._monitor = TrioSocket(router.get_monitor_socket(_WATCHED))
+        self.address = self._bind(listen) if listen else None
+
+    def _bind(self, listen: Address) -> Address:
+        router = self._router.raw
+        router.ipv6 = listen.is_ipv6
         try:
             host = str(socket.getaddrinfo(listen.host, None, _family(listen))[0][4][0])
             router.bind(f"tcp://{Address(host, listen.port)}")
@@ -71,7 +78,7 @@ class Transport:
             raise UserError(
                 f"cannot listen on {listen}: {cause}. Free it, or change `listen` in node.toml"
             ) from error
-        self.address = Address.parse(router.get_string(zmq.LAST_ENDPOINT).removeprefix("tcp://"))
+        return Address.parse(router.get_string(zmq.LAST_ENDPOINT).removeprefix("tcp://"))
 
     def _open(self, kind: int) -> TrioSocket:
         raw = self._context.socket(kind)
@@ -113,13 +120,18 @@ class Transport:
     async def _name_keys(self) -> None:
         while True:
             version, request_id, *_, key = [frame.bytes for frame in await self._zap.receive()]
-            self._zap.send(version, request_id, b"200", b"OK", key.hex().encode(), b"")
+            status = b"200" if self.admits(key, self.accepted - self.disconnects) else b"400"
+            self._zap.send(version, request_id, status, b"", key.hex().encode(), b"")
 
     async def _watch_connections(self) -> None:
         while True:
             report = parse_monitor_message([frame.bytes for frame in await self._monitor.receive()])
-            if report["event"] == zmq.EVENT_DISCONNECTED:
+            if report["event"] == zmq.EVENT_ACCEPTED:
+                self.accepted += 1
+            elif report["event"] == zmq.EVENT_DISCONNECTED:
                 self.disconnects += 1
+            elif report["event"] == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+                self.on_event(Refused("handshake", "unknown", "revoked, or connecting too often"))
             else:
                 self.on_event(Refused("handshake", "unknown", "not encrypted for this node's key"))
 

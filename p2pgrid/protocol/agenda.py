@@ -40,13 +40,20 @@ class Work(NamedTuple):
     then: Callable[[Any], None]
 
 
+class Report(NamedTuple):
+    """An operator's request for the daemon to answer. The reply comes back as `Done`."""
+
+    request: bytes
+    then: Callable[[bytes], None]
+
+
 class Log(NamedTuple):
     level: Literal["info", "warning"]
     event: str
     fields: dict[str, object]
 
 
-Action = Dial | Send | HangUp | Work | Log
+Action = Dial | Send | HangUp | Work | Report | Log
 
 
 @dataclass(slots=True)

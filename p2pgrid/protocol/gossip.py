@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from p2pgrid.protocol.agenda import Agenda
+from p2pgrid.protocol.identity import Signed
 from p2pgrid.protocol.links import Links
 from p2pgrid.protocol.members import Member, Members
-from p2pgrid.protocol.messages import Gossip, Roster, Run, State
+from p2pgrid.protocol.messages import Gossip, Revocations, Roster, Run, State
 
 _FANOUT = 4
 _GATHER_PROBES = 0.05
@@ -13,7 +14,9 @@ _RUMOURS_PER_MESSAGE = 500
 
 
 class Gossiper:
-    def __init__(self, agenda: Agenda, members: Members, links: Links, interval_s: float) -> None:
+    def __init__(
+        self, agenda: Agenda, members: Members, links: Links, interval_s: float, has_seeds: bool
+    ) -> None:
         self._agenda = agenda
         self._members = members
         self._links = links
@@ -21,9 +24,21 @@ class Gossiper:
         self._news: dict[Run, Member] = {}
         self._logged: dict[str, State] = {}
         # Until then, an empty table means that we know nothing, not that the grid is empty.
-        self.has_joined = not links.seeds
+        self.has_joined = not has_seeds
         self.on_joined: Callable[[], None] = lambda: None
+        self.on_revoked: Callable[[], None] = lambda: None
         members.listeners.append(self._member_changed)
+        links.on_linked.append(self._tell_revocations)
+
+    def _tell_revocations(self, peer: Member) -> None:
+        if self._members.revoked:
+            self._links.send(peer, Revocations(list(self._members.revoked.values())))
+
+    def take_revocations(self, revocations: list[Signed]) -> None:
+        if sum(map(self._members.revoke, revocations)):
+            self.on_revoked()
+            for neighbour in self._links.neighbours:
+                self._tell_revocations(neighbour)
 
     def _member_changed(self, member: Member) -> None:
         if not self._news:
@@ -36,7 +51,8 @@ class Gossiper:
 
     def _spread(self) -> None:
         news, self._news = list(self._news.values()), {}
-        neighbours = self._links.neighbours
+        # A metered neighbour gets the news when it next compares digests.
+        neighbours = [member for member in self._links.neighbours if not member.record.is_metered]
         for neighbour in self._agenda.rng.sample(neighbours, min(_FANOUT, len(neighbours))):
             self.tell(neighbour, news)
 
@@ -58,6 +74,7 @@ class Gossiper:
 
     def _send_roster(self, peer: Member, *, wants_reply: bool) -> None:
         versions = {run: member.version for run, member in self._members.by_run.items()}
+        self._tell_revocations(peer)
         self._links.send(peer, Roster(versions, wants_reply))
 
     def receive(self, sender: Member, message: Gossip | Roster) -> None:

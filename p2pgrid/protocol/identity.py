@@ -26,7 +26,7 @@ S = TypeVar("S", bound=Struct)
 class Signed(Struct, frozen=True, array_like=True):
     """The bytes are passed on as they were signed, so fields that a relay does not know survive."""
 
-    body: Annotated[bytes, Meta(max_length=65_536)]
+    body: bytes
     signature: Annotated[bytes, Meta(min_length=64, max_length=64)]
 
 
@@ -36,6 +36,13 @@ class Certificate(Struct, frozen=True, array_like=True, tag="certificate"):
     role: Role
     link_key: Key
     signing_key: Key
+
+
+class Revocation(Struct, frozen=True, array_like=True, tag="revocation"):
+    """Signed by the authority: the certificate for this key no longer admits anyone."""
+
+    name: Name
+    link_key: Key
 
 
 def sign(statement: Struct, secret: bytes) -> Signed:

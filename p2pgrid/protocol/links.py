@@ -1,15 +1,15 @@
-"""Who a node talks to: a small, slowly reshuffled random set of two-way links.
+"""Two-way links to members, and the handshake that opens one.
 
 - Nothing is served on a connection until its Hello has shown a certificate of this grid for the
   very key that the transport authenticated.
-- Sending to a member that has no link dials one. Spare links are closed later, oldest first.
-- Seeds and lost members are dialled for ever, with back-off, which is what heals a partition.
+- Sending to a member that has no link dials one.
+- Each key has a share of the links and of the traffic, so one sick peer cannot crowd out the rest.
 """
 
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,17 +17,15 @@ from p2pgrid.model.errors import MalformedError
 from p2pgrid.model.nodes import Address
 from p2pgrid.protocol import messages
 from p2pgrid.protocol.agenda import Agenda, Connection, Dial, HangUp, Send
+from p2pgrid.protocol.limits import Limits
 from p2pgrid.protocol.members import Member, Members
 from p2pgrid.protocol.messages import Bye, Hello, Message, Rumour, Run, State
 
 # Times here count probe intervals.
-_RESHUFFLE_EVERY = 120
-_YOUNG_FOR = 10
 _MAX_DIAL_TIME = 10
-_MAX_BACKOFF = 30
-_MAX_BACKOFF_WHEN_ALONE = 4
-_MAX_BACKOFF_IF_LIVE = 600
+
 _MAX_QUEUED = 16
+_MAX_LINKS_PER_KEY = 8
 _MAX_UNANSWERED_PROBES = 2
 
 
@@ -55,16 +53,12 @@ class Links:
         self,
         agenda: Agenda,
         members: Members,
-        seeds: Sequence[Contact],
-        wanted: int,
         interval_s: float,
         port_to_publish: int | None,
     ) -> None:
         """`port_to_publish` is given if our host has to be learned from what peers see."""
         self._agenda = agenda
         self._members = members
-        self.seeds = [seed for seed in seeds if seed.link_key != members.me.certificate.link_key]
-        self._wanted = wanted
         self._interval_s = interval_s
         self._port_to_publish = port_to_publish
         self._links: dict[Connection, Link] = {}
@@ -73,19 +67,24 @@ class Links:
         self._failures: Counter[Contact] = Counter()
         self._failed_at: dict[Contact, float] = {}
         self._numbers = itertools.count()
-        self._reshuffle_at = agenda.now + _RESHUFFLE_EVERY * interval_s * (1 + agenda.rng.random())
-        self.kept: Member | None = None
+        self.limits = Limits(members)
         self.dropped: Counter[str] = Counter()
         self.traffic: Counter[str] = Counter()
         self.on_message: Callable[[Member, Message], None] = lambda member, message: None
         self.on_dialled: Callable[[Member], None] = lambda member: None
-        self.on_linked: Callable[[Member], None] = lambda member: None
+        self.on_linked: list[Callable[[Member], None]] = []
+        self.on_unreachable: Callable[[Contact], None] = lambda contact: None
         self.on_lost: Callable[[Member], None] = lambda member: None
         members.listeners.append(self._member_changed)
 
     @property
     def neighbours(self) -> list[Member]:
         return [links[0].member for links in self._by_run.values() if links[0].member]
+
+    @property
+    def dialled(self) -> list[Link]:
+        """The links that we opened or are opening, oldest first."""
+        return [link for link in self._links.values() if link.contact]
 
     def is_linked(self, member: Member) -> bool:
         return member.run in self._by_run
@@ -96,8 +95,8 @@ class Links:
             self._agenda.after(0, lambda: self.on_message(member, message))
         elif links := self._by_run.get(member.run):
             self._transmit(links[-1].connection, messages.encode(message))
-        elif contact := _contact_of(member):
-            link = self._dial(contact)
+        elif contact := contact_of(member):
+            link = self.dial(contact)
             if len(link.queued) < _MAX_QUEUED:
                 link.queued.append((member.run, messages.encode(message)))
 
@@ -116,6 +115,8 @@ class Links:
             link = None
         if len(payload) > messages.MAX_MESSAGE_BYTES:
             self.drop("oversized", host, f"{len(payload)} bytes")
+        elif not self.limits.allows_message(link_key, len(payload), self._agenda.now):
+            self.drop("rate", host, "too many messages or bytes a second")
         elif link and link.member:
             self._serve(link, link.member, payload)
         elif link or isinstance(connection, bytes):
@@ -140,6 +141,8 @@ class Links:
             certificate, record = self._members.authenticate(hello.record)
             if certificate.link_key != link.link_key:
                 raise MalformedError("the certificate is for another key")
+            if link.link_key in self._members.revoked:
+                raise MalformedError(f"{certificate.name} is revoked")
         except MalformedError as error:
             self._turn_away(link, host, error)
             return
@@ -151,26 +154,29 @@ class Links:
         if self._port_to_publish is not None:
             with contextlib.suppress(ValueError):
                 link.seen_at = Address.parse(str(Address(hello.your_host, self._port_to_publish)))
+        same_key = [other for other in self._links.values() if other.link_key == link.link_key]
+        for oldest in [other for other in same_key if other.member][: 1 - _MAX_LINKS_PER_KEY]:
+            self.hang_up(oldest)
         link.member = member
         self._links[link.connection] = link
         self._by_run.setdefault(member.run, []).append(link)
-        self._review_own_address()
+        self.review_own_address()
         if link.contact is None:
             self._say_hello(link, host)
-            self.on_linked(member)
-            return
-        del self._dialling[link.contact]
-        self._failures.pop(link.contact, None)
-        self._failed_at.pop(link.contact, None)
-        for run, queued in link.queued:
-            if run == member.run:
-                self._transmit(link.connection, queued)
-        link.queued.clear()
-        self.on_dialled(member)
-        self.on_linked(member)
+        else:
+            del self._dialling[link.contact]
+            self._failures.pop(link.contact, None)
+            self._failed_at.pop(link.contact, None)
+            for run, queued in link.queued:
+                if run == member.run:
+                    self._transmit(link.connection, queued)
+            link.queued.clear()
+            self.on_dialled(member)
+        for listener in self.on_linked:
+            listener(member)
 
     def _turn_away(self, link: Link, host: str, error: MalformedError) -> None:
-        if any(m.certificate.link_key == link.link_key for m in self._members.by_name.values()):
+        if self.limits.is_member(link.link_key):
             if isinstance(error, messages.WrongVersionError):
                 self.drop("malformed", host, str(error))
             # Otherwise this is a member on a link that we gave up: tell it to dial again.
@@ -190,14 +196,14 @@ class Links:
         hello = Hello(self._members.me.signed_record, their_host)
         self._transmit(link.connection, messages.encode(hello))
 
-    def _review_own_address(self) -> None:
+    def review_own_address(self) -> None:
         """Peers may see us differently, so we keep an address while any link still bears it out."""
         views = [link.seen_at for link in self._links.values() if link.seen_at]
         views = [address for address in views if not address.is_loopback] or views
         if views and self._members.me.address not in views:
             self._members.announce(address=str(views[-1]))
 
-    def _dial(self, contact: Contact) -> Link:
+    def dial(self, contact: Contact) -> Link:
         if contact not in self._dialling:
             number = next(self._numbers)
             link = Link(number, contact.link_key, self._agenda.now, contact)
@@ -223,6 +229,7 @@ class Links:
         elif link.member is None and link.contact:
             self._failures[link.contact] += 1
             self._failed_at[link.contact] = self._agenda.now
+            self.on_unreachable(link.contact)
             if not self._by_run and self._failures[link.contact].bit_count() == 1:
                 self._agenda.warning(
                     "no answer: is it running, reachable and of this grid?",
@@ -239,7 +246,7 @@ class Links:
         elif link.contact:
             del self._dialling[link.contact]
 
-    def _hang_up(self, link: Link) -> None:
+    def hang_up(self, link: Link) -> None:
         self._transmit(link.connection, messages.encode(Bye()))
         self._remove(link)
 
@@ -248,14 +255,14 @@ class Links:
         for link in list(self._by_run.get(member.run, ())):
             link.unanswered_probes += 1
             if link.unanswered_probes >= _MAX_UNANSWERED_PROBES:
-                self._hang_up(link)
+                self.hang_up(link)
 
     def _member_changed(self, member: Member) -> None:
         if not member.is_live:
             for link in list(self._by_run.get(member.run, ())):
-                self._hang_up(link)
+                self.hang_up(link)
 
-    def _may_dial(self, contact: Contact, max_backoff: int) -> bool:
+    def may_dial(self, contact: Contact, max_backoff: int) -> bool:
         if contact in self._dialling:
             return False
         if contact not in self._failed_at:
@@ -263,51 +270,11 @@ class Links:
         backoff = min(2 ** min(self._failures[contact] - 1, 16) - 1, max_backoff)
         return self._agenda.now >= self._failed_at[contact] + backoff * self._interval_s
 
-    def tend(self) -> list[Member]:
-        """Dial lost peers and close a spare link. Returns the members to start new links with."""
-        self._review_own_address()
-        self._dial_the_lost()
-        now, rng = self._agenda.now, self._agenda.rng
-        ours = [
-            link
-            for link in self._links.values()
-            if link.contact and link.member and link.member is not self.kept
-        ]
-        if len(ours) > self._wanted and now - ours[0].opened_at > _YOUNG_FOR * self._interval_s:
-            self._hang_up(ours[0])
-        shortfall = self._wanted - len(ours)
-        if now >= self._reshuffle_at:
-            self._reshuffle_at = now + _RESHUFFLE_EVERY * self._interval_s
-            shortfall = max(shortfall, 1)
-        if shortfall <= 0:
-            return []
-        strangers = [
-            member
-            for member in self._members.by_name.values()
-            if member.state is State.ALIVE
-            and member is not self._members.me
-            and not self.is_linked(member)
-            and (contact := _contact_of(member))
-            and self._may_dial(contact, _MAX_BACKOFF_IF_LIVE)
-        ]
-        return rng.sample(strangers, min(shortfall, len(strangers)))
-
-    def _dial_the_lost(self) -> None:
-        known = self._members.by_name.values()
-        lost = [contact for m in known if not m.is_live and (contact := _contact_of(m))]
-        # A seed's own address may be one that we cannot reach, so alone we try all seeds again.
-        live_keys = {m.certificate.link_key for m in known if m.is_live and self._by_run}
-        lost += [seed for seed in self.seeds if seed.link_key not in live_keys]
-        max_backoff, at_once = (_MAX_BACKOFF, 1) if self._by_run else (_MAX_BACKOFF_WHEN_ALONE, 4)
-        due = [contact for contact in dict.fromkeys(lost) if self._may_dial(contact, max_backoff)]
-        for contact in self._agenda.rng.sample(due, min(at_once, len(due))):
-            self._dial(contact)
-
     def contacts(self) -> list[Contact]:
         """Our neighbours, worth remembering as a way back in after a restart."""
-        return [contact for member in self.neighbours if (contact := _contact_of(member))]
+        return [contact for member in self.neighbours if (contact := contact_of(member))]
 
 
-def _contact_of(member: Member) -> Contact | None:
+def contact_of(member: Member) -> Contact | None:
     address = member.address
     return Contact(address, member.certificate.link_key) if address else None

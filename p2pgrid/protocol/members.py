@@ -16,11 +16,21 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from p2pgrid.model.errors import MalformedError
-from p2pgrid.model.nodes import Address
+from p2pgrid.model.nodes import Address, Role
 from p2pgrid.protocol.agenda import Agenda, Timer
-from p2pgrid.protocol.identity import Certificate, Identity, Signed, read_unverified, sign, verify
+from p2pgrid.protocol.identity import (
+    Certificate,
+    Identity,
+    Revocation,
+    Signed,
+    read_unverified,
+    sign,
+    verify,
+)
 from p2pgrid.protocol.messages import Record, Rumour, Run, State
 
+# How much less often a metered node probes, is probed and delivers.
+METERED_SLOWDOWN = 30
 _SUSPICION_PROBES = 3
 _UNCONFIRMED_FACTOR = 4
 _CONFIRMATIONS = 3
@@ -50,6 +60,19 @@ class Member:
         return self.state <= State.SUSPECT
 
     @property
+    def role(self) -> Role:
+        return self.certificate.role
+
+    @property
+    def is_fixed(self) -> bool:
+        """Only nodes that stay put relay for others, or judge whether others are alive."""
+        return self.role in ("static", "gateway")
+
+    @property
+    def clusters(self) -> bool:
+        return self.role == "static" or (self.role == "gateway" and self.record.has_sensors)
+
+    @property
     def version(self) -> tuple[int, State]:
         return self.record.incarnation, self.state
 
@@ -76,13 +99,17 @@ class Members:
         self.listeners: list[Callable[[Member], None]] = []
         self.on_accused: Callable[[], None] = lambda: None
         self._digest: int | None = None
+        self.revoked: dict[bytes, Signed] = {}
+        # When a node that may have been the only way to others was last lost.
+        self.last_loss_at = -math.inf
 
     @property
     def digest(self) -> int:
         """Equal on two nodes that agree about who is live."""
         if self._digest is None:
             live = sorted((m.run, *m.version) for m in self.by_run.values() if m.is_live)
-            self._digest = zlib.crc32(b"".join(b"%s%d %d" % version for version in live))
+            parts = [*(b"%s%d %d" % version for version in live), *sorted(self.revoked)]
+            self._digest = zlib.crc32(b"".join(parts))
         return self._digest
 
     def authenticate(self, signed: Signed) -> tuple[Certificate, Record]:
@@ -102,6 +129,30 @@ class Members:
         if record.position and not record.position.is_on_earth:
             raise MalformedError("a position is not on Earth")
         return certificate, record
+
+    def revoke(self, signed: Signed) -> bool:
+        """Returns whether this was news."""
+        if read_unverified(signed, Revocation).link_key in self.revoked:
+            return False
+        link_key = verify(signed, self._identity.authority_key, Revocation).link_key
+        self.revoked[link_key], self._digest = signed, None
+        for member in list(self.by_run.values()):
+            if member is not self.me and member.is_live and self.is_revoked(member):
+                self._set_state(member, State.FAILED)
+        return True
+
+    def is_revoked(self, member: Member) -> bool:
+        return member.certificate.link_key in self.revoked
+
+    @property
+    def is_feeding(self) -> bool:
+        """Two daemons on one cloned card would fight over one summary, so the lower run has it."""
+        twins = [run.run for run in self._runs_of[self.me.name] if run.state is State.ALIVE]
+        return self.me.clusters and self.me.run == min(twins, default=None)
+
+    def current(self, role: Role) -> list[Member]:
+        """The live, latest run of each node of a role."""
+        return [m for m in self.by_name.values() if m.role == role and m.is_live]
 
     def announce(self, **changes: object) -> None:
         """Publish our own record again, under a higher incarnation."""
@@ -127,8 +178,11 @@ class Members:
         claimed = rumour.run, rumour.incarnation, rumour.state is State.LEFT
         if claimed != (record.run, record.incarnation, record.left):
             raise MalformedError("a rumour contradicts its record")
+        if certificate.link_key in self.revoked:
+            return
         state = rumour.state
         is_new_namesake = member is None and certificate.name == self.me.name
+        is_new_namesake &= certificate.role != "operator"  # An operator may run two commands.
         if member is None:
             if state >= State.FAILED and certificate.name in self.by_name:
                 return
@@ -182,6 +236,8 @@ class Members:
         )
 
     def _set_state(self, member: Member, state: State, accuser: Run | None = None) -> None:
+        if member.is_fixed and member.is_live and state >= State.FAILED:
+            self.last_loss_at = self._agenda.now
         member.state, member.since = state, self._agenda.now
         member.accusers = [accuser] if accuser and state is State.SUSPECT else []
         if state is State.SUSPECT:

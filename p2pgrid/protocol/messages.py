@@ -11,12 +11,14 @@ from msgspec import Meta, Struct
 
 from p2pgrid.model.errors import MalformedError
 from p2pgrid.model.nodes import Position
+from p2pgrid.model.times import EARLIEST_US, END_OF_TIME_US, LATEST_US
 from p2pgrid.protocol.identity import Name, Signed
 from p2pgrid.protocol.results import Result, WindowStart
 
 PROTOCOL_VERSION = 1
 MAX_MESSAGE_BYTES = 2 * 1024 * 1024
 MAX_WINDOWS_PER_MESSAGE = 128
+MAX_HOPS = 32
 
 Token = Annotated[bytes, Meta(min_length=8, max_length=8)]
 # Drawn at random when a daemon starts. A restarted node is a new run under the same name.
@@ -34,6 +36,17 @@ class State(IntEnum):
     LEFT = 3
 
 
+class Trust(IntEnum):
+    """How far a node's time of day can be relied on."""
+
+    NONE = 0
+    # From clocks that nothing has set since the machines started.
+    UNAIDED = 1
+    # From peers that are synchronised, or that follow one that is.
+    FOLLOWING = 2
+    SYNCHRONISED = 3
+
+
 class Part(Struct, frozen=True, array_like=True):
     pass
 
@@ -43,6 +56,27 @@ class Tagged(Part, frozen=True, tag=str.lower):
 
 
 # Links
+
+
+class WarehouseId(Part, frozen=True, order=True):
+    """Older warehouses sort first. A copy in another place has another token."""
+
+    created_us: int
+    token: Token
+
+
+class Load(Part, frozen=True):
+    """What a gateway says of its work."""
+
+    warehouse: WarehouseId
+    # Counts its connections to the warehouse, each of which may find it put back to an older copy.
+    epoch: Counter
+    capacity: Annotated[float, Meta(gt=0, le=1e9)]
+    rows_per_s: Annotated[float, Meta(ge=0, le=1e18)]
+    streams: Counter
+    # Its rate is about to change, so no gateway should balance against it yet.
+    is_settling: bool
+    is_stalled: bool
 
 
 class Record(Tagged, frozen=True):
@@ -56,6 +90,10 @@ class Record(Tagged, frozen=True):
     position: Position | None
     basis: Token
     has_sensors: bool
+    is_metered: bool = False
+    load: Load | None = None
+    # From a mobile node in a replay: static nodes have all its points from before this time.
+    handed_until_us: int | None = None
 
 
 class Hello(Tagged, frozen=True):
@@ -66,6 +104,45 @@ class Hello(Tagged, frozen=True):
 
 class Bye(Tagged, frozen=True):
     pass
+
+
+class Revocations(Tagged, frozen=True):
+    signed: list[Signed]
+
+
+# Routes
+
+Trail = Annotated[list[Run], Meta(min_length=1, max_length=MAX_HOPS)]
+
+
+class Seek(Tagged, frozen=True):
+    token: Token
+    target: Run
+    trail: Trail
+
+
+class Found(Tagged, frozen=True):
+    pass
+
+
+class Sealed(Tagged, frozen=True):
+    """What an origin signs. Naming the target stops a relay from showing it to another."""
+
+    target: Run
+    payload: bytes
+
+
+class Relayed(Tagged, frozen=True):
+    target: Run
+    # The origin and each relay so far; then the relays still to come.
+    trail: Trail
+    ahead: Annotated[list[Run], Meta(max_length=MAX_HOPS)]
+    sealed: Signed
+
+
+class Broken(Tagged, frozen=True):
+    target: Run
+    trail: Trail
 
 
 # Membership
@@ -100,6 +177,8 @@ class PingRequest(Tagged, frozen=True):
 class Ack(Tagged, frozen=True):
     probe: Counter
     roster_digest: Counter | None
+    time_us: Annotated[int, Meta(ge=EARLIEST_US, le=LATEST_US)] = 0
+    trust: Trust = Trust.NONE
 
 
 class Nack(Tagged, frozen=True):
@@ -113,6 +192,8 @@ class Summary(Part, frozen=True):
     owner: Name
     wave: Annotated[int, Meta(ge=0, le=255)]
     pieces: bytes
+    # The last pieces are those of mobile nodes: each one's name, and how many pieces it has.
+    guests: list[tuple[Name, Annotated[int, Meta(ge=1, le=MAX_MESSAGE_BYTES)]]] = []
 
 
 class Holding(Part, frozen=True):
@@ -172,6 +253,8 @@ class Delivery(Tagged, frozen=True):
     batches: Annotated[list[Batch], Meta(max_length=2)]
     offers: Annotated[list[Offer], Meta(max_length=MAX_WINDOWS_PER_MESSAGE)]
     results: Annotated[list[Result], Meta(max_length=MAX_WINDOWS_PER_MESSAGE)]
+    # All that the sender has ever sampled. Its growth is the volume, whatever the backlog.
+    sampled: Counter = 0
 
 
 class Receipt(Tagged, frozen=True):
@@ -179,6 +262,9 @@ class Receipt(Tagged, frozen=True):
     wanted: list[Offer]
     # For each batch, why it was not stored, or None if it was.
     refusals: list[str | None]
+    warehouse: WarehouseId
+    wait_s: Annotated[float, Meta(ge=0, le=60)] = 0.0
+    move_to: Name | None = None
 
 
 Ranges = list[tuple[Counter, Counter]]
@@ -191,6 +277,38 @@ class Audit(Tagged, frozen=True):
 class Ledger(Tagged, frozen=True):
     number: Counter
     streams: dict[Token, Ranges]
+    warehouse: WarehouseId
+
+
+# Mobile nodes
+
+
+class Handoff(Tagged, frozen=True):
+    """A mobile node's points from `from_us` on, if any, for the one node that is to count them."""
+
+    number: Counter
+    basis: Token
+    from_us: Annotated[int, Meta(ge=-END_OF_TIME_US, le=END_OF_TIME_US)]
+    points: bytes | None
+    latest: Offer | None
+
+
+class Taken(Tagged, frozen=True):
+    number: Counter
+    latest: Result | None
+
+
+# Operators
+
+
+class Inspect(Tagged, frozen=True):
+    number: Counter
+    request: Annotated[bytes, Meta(max_length=4096)]
+
+
+class Inspected(Tagged, frozen=True):
+    number: Counter
+    reply: bytes
 
 
 # The air at a place, now
@@ -215,6 +333,8 @@ class Finding(Tagged, frozen=True):
     token: Token
     latest_us: WindowStart | None
     quantities: dict[str, Statistics]
+    # Set by a mobile node: where its last reading in range was taken.
+    position: Position | None = None
 
 
 class Answer(Tagged, frozen=True):
@@ -223,11 +343,11 @@ class Answer(Tagged, frozen=True):
     finding: Signed
 
 
-MembershipMessage = Gossip | Roster | Ping | PingRequest | Ack | Nack
 CloudMessage = Exchange | Poll | Descriptions
-Message = (Hello | Bye | MembershipMessage | CloudMessage | Delivery | Receipt | Audit | Ledger) | (
-    Question | Answer
-)
+# What may travel through other nodes.
+Routable = Found | Delivery | Receipt | Audit | Ledger | Handoff | Taken | Inspect | Inspected
+_LinkMessage = Hello | Bye | Revocations | Seek | Relayed | Broken | Question | Answer
+Message = _LinkMessage | Gossip | Roster | Ping | PingRequest | Ack | Nack | CloudMessage | Routable
 
 _PREFIX = bytes([PROTOCOL_VERSION])
 _encoder = msgspec.msgpack.Encoder()

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from p2pgrid.model.nodes import Position
+from p2pgrid.model.rows import UNDATED
 from p2pgrid.protocol.agenda import Agenda
 from p2pgrid.protocol.identity import Signed, sign, verify
 from p2pgrid.protocol.links import Links
@@ -78,7 +79,7 @@ class Nearby:
         self._came_from[token] = sender
         self._agenda.after(_REMEMBER_PROBES * self._interval_s, partial(self._forget, token))
         for neighbour in self._links.neighbours:
-            if neighbour is not sender:
+            if neighbour is not sender and (neighbour.is_fixed or neighbour.role == "mobile"):
                 self._links.send(neighbour, question)
         me = self._members.me
         if _is_in_range(me, question):
@@ -93,7 +94,13 @@ class Nearby:
 
     def _find(self, question: Question) -> Signed:
         rows = self._spool.latest_rows(question.span_us)
+        rows = rows[rows.numbers(UNDATED) != 1]
         rows = rows[np.argsort(rows.times_us, kind="stable")]
+        position = None
+        if self._members.me.role == "mobile":
+            places = map(Position, rows.numbers("lat").tolist(), rows.numbers("lon").tolist())
+            rows = rows[np.array([_covers(question, place) for place in places], bool)]
+            position = rows.last_position
         quantities = {}
         for name in rows.columns:
             values = rows.numbers(name)
@@ -102,7 +109,7 @@ class Nearby:
                 figures = values.mean(), values.min(), values.max(), values[-1]
                 quantities[name] = Statistics(len(values), *map(float, figures))
         latest_us = int(rows.times_us[-1]) if len(rows) else None
-        return sign(Finding(question.token, latest_us, quantities), self._signing_secret)
+        return sign(Finding(question.token, latest_us, quantities, position), self._signing_secret)
 
     def _note(self, enquiry: _Enquiry, answer: Answer) -> None:
         member = self._members.by_run.get(answer.run)
@@ -116,14 +123,23 @@ class Nearby:
 
     def _conclude(self, token: bytes) -> None:
         if enquiry := self._enquiries.pop(token, None):
-            enquiry.then(enquiry.findings)
+            # A mobile node is of interest only if it has been there.
+            enquiry.then(
+                {
+                    member: finding
+                    for member, finding in enquiry.findings.items()
+                    if member.role != "mobile" or (finding and finding.position)
+                }
+            )
+
+
+def _covers(question: Question, place: Position | None) -> bool:
+    if place is None or not (place.is_on_earth and question.near.is_on_earth):
+        return False
+    return place.metres_to(question.near) <= question.within_m
 
 
 def _is_in_range(member: Member, question: Question) -> bool:
-    position = member.record.position
-    return (
-        member.record.has_sensors
-        and position is not None
-        and question.near.is_on_earth
-        and position.metres_to(question.near) <= question.within_m
-    )
+    """Only a mobile node itself knows where it has been, so all of them are asked."""
+    is_near = member.role == "mobile" or _covers(question, member.record.position)
+    return member.record.has_sensors and is_near

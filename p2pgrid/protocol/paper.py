@@ -58,7 +58,7 @@ class Paper(Clustering[_Window]):
         self._agenda.work("spool", job, partial(self._assigned, window))
 
     def _local_clusters(self, start_us: int, centres: Floats | None, seed: int) -> Pieces:
-        points = self._points(start_us)
+        points = np.vstack(list(self._points(start_us).values()))
         if not len(points):
             return Pieces.of(points)
         if centres is None or not len(centres):

@@ -27,7 +27,7 @@ def unpack(packed: bytes, features: int) -> Pieces:
         return Pieces(pairs["centre"].astype(np.float64), pairs["count"].astype(np.int64))
 
 
-def check(summaries: list[bytes], features: int, max_pieces: int) -> None:
+def check(summaries: list[bytes], features: int, max_pieces: float = np.inf) -> None:
     """Refuse what no honest node sends. All at once, because a message holds many small ones."""
     size = layout(features).itemsize
     lengths = np.array([len(packed) for packed in summaries if packed], np.int64)

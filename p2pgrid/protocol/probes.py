@@ -7,13 +7,15 @@
 """
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from p2pgrid.protocol.agenda import Agenda, Timer
+from p2pgrid.protocol.clock import PeerClock
 from p2pgrid.protocol.gossip import Gossiper
-from p2pgrid.protocol.links import Links
-from p2pgrid.protocol.members import Member, Members
+from p2pgrid.protocol.links import Contact, Links
+from p2pgrid.protocol.members import METERED_SLOWDOWN, Member, Members
 from p2pgrid.protocol.messages import Ack, Nack, Ping, PingRequest, Run, State
 
 _HELPERS = 3
@@ -33,20 +35,28 @@ class _Probe:
 
 class Prober:
     def __init__(
-        self, agenda: Agenda, members: Members, links: Links, gossiper: Gossiper, interval_s: float
+        self,
+        agenda: Agenda,
+        members: Members,
+        links: Links,
+        gossiper: Gossiper,
+        clock: PeerClock,
+        interval_s: float,
     ) -> None:
         self._agenda = agenda
         self._members = members
         self._links = links
         self._gossiper = gossiper
+        self._clock = clock
         self._interval_s = interval_s
         self._probes: dict[int, _Probe] = {}
         self._numbers = itertools.count()
         self._turns: list[Member] = []
         self._probing: set[Run] = set()
+        self._probed_at: dict[str, float] = {}
         self.self_doubt = 0
         links.on_dialled = links.on_lost = self._probe
-        gossiper.on_joined = self._tend_links
+        links.on_unreachable = self._unreachable
         members.on_accused = lambda: self._doubt(+1)
         members.listeners.append(self._member_changed)
         agenda.after(0, self._tick)
@@ -59,20 +69,43 @@ class Prober:
         self.self_doubt = min(max(self.self_doubt + change, 0), _MAX_SELF_DOUBT)
 
     def _tick(self) -> None:
-        self._tend_links()
         self._turns = [member for member in self._turns if self._links.is_linked(member)]
         if not self._turns:
-            self._turns = self._links.neighbours
+            self._turns = [member for member in self._links.neighbours if self._is_due(member)]
             self._agenda.rng.shuffle(self._turns)
         if self._turns:
             self._probe(self._turns.pop())
-        period_s = self._period_s if self._links.neighbours else self._interval_s
-        self._agenda.after(period_s * self._agenda.rng.uniform(0.9, 1.1), self._tick)
+        self._check_successor()
+        self._agenda.after(self._period_s * self._agenda.rng.uniform(0.9, 1.1), self._tick)
 
-    def _tend_links(self) -> None:
-        # A new link starts as a probe, so a dead member that nobody is linked to is still found.
-        for stranger in self._links.tend():
-            self._probe(stranger)
+    def _is_due(self, member: Member) -> bool:
+        is_metered = member.record.is_metered or self._members.me.record.is_metered
+        pause_s = METERED_SLOWDOWN * self._interval_s if is_metered else 0
+        return self._agenda.now >= self._probed_at.get(member.name, -math.inf) + pause_s
+
+    def _is_in_doubt(self, member: Member) -> bool:
+        """Most nodes that we cannot dial are well, behind NAT or out of range. But one may have
+        been cut off along with a node that was lost, and then nobody is linked to it to notice."""
+        last_word_at = max(member.since, self._probed_at.get(member.name, -math.inf))
+        is_unwatched = member.state is State.ALIVE and not self._links.is_linked(member)
+        return is_unwatched and last_word_at <= self._members.last_loss_at
+
+    def _unreachable(self, contact: Contact) -> None:
+        for member in self._members.by_name.values():
+            if member.certificate.link_key == contact.link_key and self._is_in_doubt(member):
+                self._probe(member)
+
+    def _check_successor(self) -> None:
+        """Each node answers for the names from its own up to the next fixed node's."""
+        me, known = self._members.me, self._members.by_name
+        if me.is_fixed and self._members.last_loss_at > -math.inf:
+            names = sorted(known)
+            place = names.index(me.name)
+            for member in (known[name] for name in names[place + 1 :] + names[:place]):
+                if self._is_in_doubt(member):
+                    self._probe(member)
+                if member.is_fixed and member.state is State.ALIVE:
+                    return
 
     def _member_changed(self, member: Member) -> None:
         is_unchecked = member.state is State.SUSPECT and self._members.me.run not in member.accusers
@@ -82,6 +115,7 @@ class Prober:
     def _probe(self, target: Member) -> None:
         if target.run not in self._probing:
             self._probing.add(target.run)
+            self._probed_at[target.name] = self._agenda.now
             self._ping(target, self._period_s / 2, self._ask_helpers, None)
 
     def _ping(
@@ -103,7 +137,8 @@ class Prober:
         others = [
             member
             for member in self._links.neighbours
-            if member is not probe.target and member.state is State.ALIVE
+            if member is not probe.target and member.state is State.ALIVE and member.is_fixed
+            if not member.record.is_metered
         ]
         probe.helpers = self._agenda.rng.sample(others, min(_HELPERS, len(others)))
         for helper in probe.helpers:
@@ -114,7 +149,7 @@ class Prober:
         probe = self._probes.pop(number)
         self._doubt(max(0, len(probe.helpers) - probe.nacks))
         self._links.probe_unanswered(probe.target)
-        if probe.target.record.incarnation == probe.incarnation:
+        if probe.target.record.incarnation == probe.incarnation and self._members.me.is_fixed:
             self._members.suspect(probe.target, self._members.me.run)
         self._probing.discard(probe.target.run)
 
@@ -131,7 +166,7 @@ class Prober:
 
     def receive(self, sender: Member, message: Ping | PingRequest | Ack | Nack) -> None:
         if isinstance(message, Ping):
-            self._links.send(sender, Ack(message.probe, self._members.digest))
+            self._links.send(sender, Ack(message.probe, self._members.digest, *self._clock.read()))
         elif isinstance(message, PingRequest):
             if target := self._members.by_run.get(message.target):
                 self._ping(target, 0.7 * self._interval_s, self._nack, (sender, message.probe))
@@ -141,6 +176,7 @@ class Prober:
             if isinstance(message, Nack):
                 probe.nacks += sender in probe.helpers
             elif sender is probe.target or sender in probe.helpers:
+                self._clock.hear(sender, message.time_us, message.trust)
                 self._answered(message.probe, sender, message.roster_digest)
 
     def _answered(self, number: int, sender: Member, roster_digest: int | None) -> None:

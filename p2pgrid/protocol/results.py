@@ -16,6 +16,8 @@ from p2pgrid.model.times import EARLIEST_US, LATEST_US, SECOND_US, duration_us, 
 from p2pgrid.protocol.identity import Name
 
 LAST_WAVE = 250
+# How far back a node that returns can still have its points counted.
+RECENT_WINDOWS = 4
 MAX_POINTS_PER_NODE = 10**9
 _LOCAL_SHARE = 0.9
 _A_MONDAY_US = -duration_us("3d")
@@ -24,6 +26,7 @@ _MIDDLE_NAMES = ("Yellow", "Orange", "Green", "Purple", "Brown", "Pink", "Teal",
 
 WindowStart = Annotated[int, Meta(ge=EARLIEST_US - _LONGEST_US, le=LATEST_US)]
 _Span = Annotated[int, Meta(ge=1, le=_LONGEST_US)]
+_Counts = list[Annotated[int, Meta(ge=0, le=MAX_POINTS_PER_NODE)]]
 _Scaled = Annotated[float, Meta(ge=-2 * MAX_SCALED, le=2 * MAX_SCALED)]
 
 
@@ -74,6 +77,11 @@ class Basis(Struct, frozen=True, array_like=True, dict=True):
     def digest(self) -> bytes:
         return _fingerprint(self)
 
+    @property
+    def recent_span_us(self) -> int:
+        """How far back from now the open and the recent windows reach."""
+        return self.length_us + RECENT_WINDOWS * self.every_us
+
     def is_start(self, time_us: int) -> bool:
         return (time_us - self.origin_us) % self.every_us == 0
 
@@ -96,9 +104,11 @@ class Result(Struct, frozen=True, array_like=True, dict=True):
     # False where none of a cloud's points had the feature, so that its centre there means nothing.
     measured: list[list[bool]]
     # Each covered node's points in each cloud.
-    nodes: dict[Name, list[Annotated[int, Meta(ge=0, le=MAX_POINTS_PER_NODE)]]]
+    nodes: dict[Name, _Counts]
     # Other centres that cost nearly as little, which the next wave weighs against these.
     rivals: Annotated[list[list[list[_Scaled]]], Meta(max_length=MAX_RIVALS)] = []
+    # The same as `nodes`, for the mobile nodes whose points those nodes hold.
+    mobiles: dict[Name, _Counts] = {}
 
     def __post_init__(self) -> None:
         clouds, features = len(self.centres), len(self.basis.features)
@@ -109,7 +119,7 @@ class Result(Struct, frozen=True, array_like=True, dict=True):
             or {*map(len, self.centres), *map(len, self.measured)} - {features}
             or any(not 0 < len(rival) <= self.basis.k for rival in self.rivals)
             or any(len(centre) != features for rival in self.rivals for centre in rival)
-            or {*map(len, self.nodes.values())} - {clouds}
+            or {*map(len, self.nodes.values()), *map(len, self.mobiles.values())} - {clouds}
         ):
             raise ValueError("the parts of a result differ in size")
 
@@ -128,7 +138,7 @@ class Result(Struct, frozen=True, array_like=True, dict=True):
 
     @cached_property
     def points(self) -> int:
-        return sum(map(sum, self.nodes.values()))
+        return sum(map(sum, self.nodes.values())) + sum(map(sum, self.mobiles.values()))
 
     @cached_property
     def rank(self) -> bytes:
@@ -174,7 +184,8 @@ def cloud_name(index: int, clouds: int) -> str:
 
 def report(result: Result) -> WindowReport:
     basis = result.basis
-    with_points = {name: counts for name, counts in sorted(result.nodes.items()) if any(counts)}
+    covered = result.nodes | result.mobiles
+    with_points = {name: counts for name, counts in sorted(covered.items()) if any(counts)}
     clouds = []
     for index, (scaled, measured) in enumerate(zip(result.centres, result.measured, strict=True)):
         shares = {name: counts[index] for name, counts in with_points.items()}
@@ -201,6 +212,6 @@ def report(result: Result) -> WindowReport:
         scale=list(basis.scale),
         waves=result.wave + 1,
         points=result.points,
-        nodes_covered=len(result.nodes),
+        nodes_covered=len(covered),
         clouds=clouds,
     )

@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 from p2pgrid.model.rows import Rows
 from p2pgrid.protocol.identity import Certificate
-from p2pgrid.protocol.messages import Batch, Delivery, Offer, Ranges, Receipt
+from p2pgrid.protocol.messages import Batch, Delivery, Offer, Ranges, WarehouseId
 from p2pgrid.protocol.results import Result
 
 
@@ -19,10 +19,24 @@ class Undelivered(NamedTuple):
     is_all: bool
 
 
+class Parcel(NamedTuple):
+    """A mobile node's points from [from_us, until_us), and the static node that they are for."""
+
+    host: str
+    from_us: int
+    until_us: int
+    points: bytes | None
+
+
 class SpoolStore(Protocol):
+    sampled: int
+
     def rows_between(self, start_us: int, end_us: int) -> Rows: ...
 
     def latest_rows(self, span_us: int) -> Rows: ...
+
+    def time_after(self, start_us: int, rows: int) -> int:
+        """The time by which about this many more readings were taken, or else the end of time."""
 
     def result(self, basis: bytes, start_us: int) -> Result | None: ...
 
@@ -35,9 +49,26 @@ class SpoolStore(Protocol):
     def reconcile(self, ledger: dict[bytes, Ranges]) -> int:
         """Queue again what the ledger lacks, and return how many readings that is."""
 
+    def parcel(self, basis: bytes) -> Parcel | None: ...
+
+    def keep_parcel(self, basis: bytes, parcel: Parcel) -> None: ...
+
+    def keep_guest(self, name: str, basis: bytes, from_us: int, points: Rows) -> None:
+        """The same points again change nothing."""
+
+    def guests_between(self, basis: bytes, start_us: int, end_us: int) -> dict[str, Rows]: ...
+
+
+class Stored(NamedTuple):
+    wanted: list[Offer]
+    refusals: list[str | None]
+
 
 class WarehouseStore(Protocol):
-    def store(self, consignments: list[Consignment]) -> list[Receipt]:
+    def identify(self) -> tuple[WarehouseId, int]:
+        """Connects if need be. Returns the warehouse and the number of this connection to it."""
+
+    def store(self, consignments: list[Consignment]) -> list[Stored]:
         """One transaction, with the ledger. What is there already is skipped."""
 
     def ledger(self, node: str) -> dict[bytes, Ranges]: ...

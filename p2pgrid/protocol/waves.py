@@ -11,15 +11,14 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-import numpy as np
 from msgspec.structs import replace
 
-from p2pgrid.mining import clouds
-from p2pgrid.mining.kmeans import Pieces, merge, nearest
+from p2pgrid.mining.kmeans import Pieces
 from p2pgrid.mining.summaries import condense
 from p2pgrid.model.errors import MalformedError
 from p2pgrid.model.nodes import MAX_NAME_CHARS
 from p2pgrid.protocol import pieces as wire
+from p2pgrid.protocol.fitting import EXACT, fit_wave
 from p2pgrid.protocol.members import Member
 from p2pgrid.protocol.messages import (
     MAX_WINDOWS_PER_MESSAGE,
@@ -28,14 +27,11 @@ from p2pgrid.protocol.messages import (
     Holding,
     Summary,
 )
-from p2pgrid.protocol.results import LAST_WAVE, Basis, Result
-from p2pgrid.protocol.windows import RECENT_WINDOWS, Clustering, Surroundings, Window
+from p2pgrid.protocol.results import LAST_WAVE, RECENT_WINDOWS, Result
+from p2pgrid.protocol.windows import Clustering, Surroundings, Window
 
-# The wave of a summary that is the points themselves: it serves every wave.
-EXACT = 255
 _PIECES = 50
 _PIECES_PER_CLOUD = 12
-_MAX_WAVES = 16
 _GIFT_BYTES = 512 * 1024
 
 
@@ -68,9 +64,6 @@ class Waves(Clustering[_Window]):
     def __init__(self, around: Surroundings) -> None:
         super().__init__(around)
         self._size = max(_PIECES, _PIECES_PER_CLOUD * self.basis.k)
-        # Pieces never mix clouds, nor points that lack different features.
-        kinds = self.basis.k ** (1 + clouds.MAX_RIVALS) << len(self.basis.features)
-        self._max_pieces = max(self._size, kinds)
         self._ready: dict[int, _Window] = {}
         self._is_fitting = False
 
@@ -82,7 +75,7 @@ class Waves(Clustering[_Window]):
         if window.has_job:
             return
         result, name = window.result, self._me.name
-        needs_cut = self._me.record.has_sensors and window.wave_of(name) < window.wave
+        needs_cut = self._members.is_feeding and window.wave_of(name) < window.wave
         is_counted = not needs_cut or name in window.summaries or (result and name in result.nodes)
         if result and result.final and is_counted and not window.left_out():
             self._settle(window, result)
@@ -99,10 +92,12 @@ class Waves(Clustering[_Window]):
             self._fit_next()
 
     def _cut(self, start_us: int, wave: int, result: Result | None) -> Summary:
-        points = self._points(start_us)
-        summary = condense(Pieces.of(points), self._size, result.contenders if result else ())
-        is_exact = len(summary.counts) == len(points)
-        return Summary(self._me.name, EXACT if is_exact else wave, wire.pack(summary))
+        points, contenders = self._points(start_us), result.contenders if result else ()
+        parts = {name: condense(Pieces.of(p), self._size, contenders) for name, p in points.items()}
+        sizes = [(name, len(part.counts)) for name, part in parts.items()]
+        is_exact = all(size == len(points[name]) for name, size in sizes)
+        pieces = wire.pack(Pieces.join(list(parts.values())))
+        return Summary(self._me.name, EXACT if is_exact else wave, pieces, sizes[1:])
 
     def _have_cut(self, window: _Window, summary: Summary) -> None:
         window.has_job = False
@@ -152,9 +147,11 @@ class Waves(Clustering[_Window]):
         return True
 
     def _poll(self) -> list[Member]:
-        peers = [member for member in self._links.neighbours if self._shares_basis(member)]
+        peers = [m for m in self._links.neighbours if m.is_fixed and self._shares_basis(m)]
         # Nearly every node is linked to a gateway, which would otherwise take most of the polls.
-        peers = [member for member in peers if member.record.has_sensors] or peers
+        peers = [
+            member for member in peers if member.clusters and not member.record.is_metered
+        ] or peers
         iens = self._agenda.rng.sample(peers, min(self._settings.clouds.iens, len(peers)))
         if iens:
             poll = Exchange(self.basis.digest, 0, self._holdings({}, turn=0))
@@ -196,8 +193,15 @@ class Waves(Clustering[_Window]):
 
     def _check(self, exchange: Exchange) -> None:
         packed = [summary.pieces for held in exchange.holdings for summary in held.summaries]
-        wire.check(packed, len(self.basis.features), self._max_pieces)
+        wire.check(packed, len(self.basis.features))
         for held in exchange.holdings:
+            size = wire.layout(len(self.basis.features)).itemsize
+            if any(
+                sum(n for _, n in s.guests) * size > len(s.pieces)
+                for s in held.summaries
+                if s.guests
+            ):
+                raise MalformedError("a summary has fewer pieces than its guests have")
             result = held.result
             if result and (result.basis, result.start_us) != (self.basis, held.start_us):
                 raise MalformedError("a result is for another window")
@@ -213,7 +217,8 @@ class Waves(Clustering[_Window]):
         has_news = bool(holding.result and self._adopt(window, holding.result))
         for summary in holding.summaries:
             # Only a certificate makes a name, and so the table of members bounds what we hold.
-            is_member = summary.owner in self._members.by_name
+            owner = self._members.by_name.get(summary.owner)
+            is_member = owner and not self._members.is_revoked(owner)
             if is_member and summary.wave > window.wave_of(summary.owner):
                 window.summaries[summary.owner] = summary
                 has_news = True
@@ -244,37 +249,3 @@ def _gifts(
             summaries.append(summary)
             room -= len(summary.pieces) + len(summary.owner)
     return summaries, result, room
-
-
-def fit_wave(
-    basis: Basis, start_us: int, wave: int, summaries: list[Summary], previous: Result | None
-) -> Result:
-    """The same summaries give the same result, whichever node fits them."""
-    features = len(basis.features)
-    pieces = wire.unpack(b"".join(summary.pieces for summary in summaries), features)
-    if not len(pieces.counts):
-        return Result(basis, start_us, wave, True, [], [], {s.owner: [] for s in summaries})
-    # Each wave searches afresh, since new pieces can show that another optimum was the better.
-    starts = clouds.search(pieces, basis.k, np.random.default_rng([start_us % 2**63, wave]))
-    before = previous.contenders if previous else []
-    starts = np.array([*(centres for centres in before if len(centres) == basis.k), *starts])
-    centres, *rivals = clouds.fit(pieces, starts)
-    labels = nearest(pieces.centres, centres)
-    sizes = [len(summary.pieces) // wire.layout(features).itemsize for summary in summaries]
-    counts = np.zeros((len(summaries), len(centres)), np.int64)
-    np.add.at(counts, (np.repeat(np.arange(len(summaries)), sizes), labels), pieces.counts)
-    is_final = (
-        all(summary.wave == EXACT for summary in summaries)
-        or wave + 1 >= _MAX_WAVES
-        or any(clouds.largest_move(earlier, centres) <= basis.delta for earlier in before)
-    )
-    return Result(
-        basis,
-        start_us,
-        wave,
-        is_final,
-        centres.tolist(),
-        (~np.isnan(merge(pieces, labels, len(centres)).centres)).tolist(),
-        dict(zip((summary.owner for summary in summaries), counts.tolist(), strict=True)),
-        [] if is_final else [rival.tolist() for rival in rivals],
-    )

@@ -21,23 +21,17 @@ from p2pgrid.model.times import END_OF_TIME_US, iso
 from p2pgrid.protocol.agenda import Agenda, Timer
 from p2pgrid.protocol.gossip import Gossiper
 from p2pgrid.protocol.links import Links
-from p2pgrid.protocol.members import Member, Members
+from p2pgrid.protocol.members import METERED_SLOWDOWN, Member, Members
 from p2pgrid.protocol.messages import CloudMessage
+from p2pgrid.protocol.mobile import closing_time_us
 from p2pgrid.protocol.results import Basis, Result
 from p2pgrid.protocol.stores import SpoolStore
 
 WINDOWS_AT_ONCE = 48
-# How far back a node that returns can still have its points counted.
-RECENT_WINDOWS = 4
 # Enough to answer peers that are a full set of windows behind without going to the spool.
 _SETTLED_IN_MEMORY = 2 * WINDOWS_AT_ONCE
 _MAX_GAP_POLLS = 16
 _IDLE_GAP_PROBES = 20
-
-
-def recent_span_us(basis: Basis) -> int:
-    """How far back from now the open and the recent windows reach."""
-    return basis.length_us + RECENT_WINDOWS * basis.every_us
 
 
 class Surroundings(NamedTuple):
@@ -68,7 +62,7 @@ class Clustering(ABC, Generic[W]):
         self._spool, self._settings, self._on_result_kept = around[4:]
         self._me = self._members.me
         self.basis = Basis.of(self._settings)
-        self.clock_us = -END_OF_TIME_US
+        self.clock_us = self._own_clock_us = -END_OF_TIME_US
         self.latest: Result | None = None
         self._due: list[int] = []
         self._due_or_opening: set[int] = set()
@@ -115,7 +109,8 @@ class Clustering(ABC, Generic[W]):
 
     def set_clock(self, clock_us: int) -> None:
         """Every reading from before this time is in the spool."""
-        self.clock_us = clock_us
+        self._own_clock_us = clock_us
+        self.clock_us = closing_time_us(clock_us, self._members, self._settings)
         self._open_due()
 
     def _is_closed(self, start_us: int) -> bool:
@@ -155,10 +150,16 @@ class Clustering(ABC, Generic[W]):
     def _oldest_active(self) -> list[W]:
         return [self._active[start_us] for start_us in sorted(self._active)[:WINDOWS_AT_ONCE]]
 
-    def _points(self, start_us: int) -> Floats:
-        """Reads the spool, so it belongs in a job."""
-        rows = self._spool.rows_between(start_us, start_us + self.basis.length_us)
-        return to_points(rows, self.basis.features, self.basis.scale, self.basis.step_us)
+    def _points(self, start_us: int) -> dict[str, Floats]:
+        """Ours, and then each mobile guest's. It reads the spool, so it belongs in a job."""
+        basis, end_us = self.basis, start_us + self.basis.length_us
+        rows = self._spool.rows_between(start_us, end_us)
+        guests = self._spool.guests_between(basis.digest, start_us, end_us)
+        return {self._me.name: to_points(rows, basis.features, basis.scale, basis.step_us)} | {
+            name: points
+            for name, means in guests.items()
+            if len(points := to_points(means, basis.features, basis.scale, 0))
+        }
 
     def _new_deadline(self) -> float:
         return self._agenda.now + self._settings.clouds.deadline_s
@@ -194,6 +195,8 @@ class Clustering(ABC, Generic[W]):
 
     def _member_changed(self, member: Member) -> None:
         self._owners = None
+        if member.role == "mobile":
+            self.set_clock(self._own_clock_us)
         if self._active:
             self._hurry()
 
@@ -209,7 +212,7 @@ class Clustering(ABC, Generic[W]):
             self._owners = frozenset(name for name in unseen if name not in known) | {
                 name
                 for name, member in known.items()
-                if member.is_live and member.record.has_sensors and self._shares_basis(member)
+                if member.is_live and member.clusters and self._shares_basis(member)
             }
         return self._owners
 
@@ -220,7 +223,8 @@ class Clustering(ABC, Generic[W]):
         gossip = self._settings.gossip
         longest_s = _MAX_GAP_POLLS * gossip.poll_interval_s
         if not self._active:
-            longest_s = max(longest_s, _IDLE_GAP_PROBES * gossip.probe_interval_s)
+            slowdown = METERED_SLOWDOWN if self._me.record.is_metered else 1
+            longest_s = max(longest_s, _IDLE_GAP_PROBES * slowdown * gossip.probe_interval_s)
         self._gap_s = min(2 * self._gap_s, longest_s)
         self._polled_at = self._agenda.now
         self._awaited = set(self._poll())

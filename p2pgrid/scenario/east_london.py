@@ -14,14 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from p2pgrid.model.nodes import Position
-from p2pgrid.model.rows import Floats, Rows
-from p2pgrid.model.times import duration_us, to_us
+from p2pgrid.model.rows import Floats, Ints, Rows
+from p2pgrid.model.times import SECOND_US, to_us
 
 FEATURES = ["no", "no2", "so2", "o3"]
 COLUMNS, ROWS = 14, 10
 SENSORS = COLUMNS * ROWS
 
-_FIRST_HOUR, _MINUTES = 8, 600
+_FIRST_HOUR, _SECONDS = 8, 36_000
+_BUS_M_PER_S = 5
 _DAY = datetime(2024, 3, 20, _FIRST_HOUR, tzinfo=UTC)
 _NORTH_WEST = Position(51.5290, -0.0330)
 _CELL_M = 150
@@ -77,12 +78,6 @@ class Site(NamedTuple):
     def name(self) -> str:
         return f"synthetic-{self.place}-{self.cell}"
 
-    @property
-    def position(self) -> Position:
-        east, south = (cells * _CELL_M / _DEGREE_M for cells in _coordinates(self.cell))
-        lon = _NORTH_WEST.lon + east / math.cos(math.radians(_NORTH_WEST.lat))
-        return Position(round(_NORTH_WEST.lat - south, 5), round(lon, 5))
-
 
 def _coordinates(cell: str) -> tuple[int, int]:
     return string.ascii_uppercase.index(cell[0]), int(cell[1:]) - 1
@@ -99,26 +94,49 @@ def sites(count: int) -> list[Site]:
     return [site for turn in itertools.zip_longest(*kinds) for site in turn if site][:count]
 
 
-def _through_the_day(profile: _Profile) -> Floats:
-    hours = _FIRST_HOUR + np.arange(_MINUTES) / 60
+def site_readings(site: Site, seed: int) -> Rows:
+    """One a minute."""
+    here = _coordinates(site.cell)
+    seconds = np.arange(0, _SECONDS, 60)
+    return _readings(
+        seconds, np.tile(here, (len(seconds), 1)), np.random.default_rng([seed, *here])
+    )
+
+
+def bus_readings(number: int, seed: int) -> Rows:
+    """One a second, from a bus that shuttles along one of the two main roads."""
+    rng = np.random.default_rng([seed, SENSORS, number])
+    stops = np.array([_coordinates(c) for c in _PLACES[("road", "eastroad")[number % 2]].split()])
+    stops = np.vstack([stops, stops[-2::-1]])
+    along_m = np.append(0, np.hypot(*np.diff(stops, axis=0).T).cumsum()) * _CELL_M
+    seconds = np.arange(_SECONDS)
+    driven_m = (rng.uniform(0, along_m[-1]) + _BUS_M_PER_S * seconds) % along_m[-1]
+    return _readings(
+        seconds, np.column_stack([np.interp(driven_m, along_m, x) for x in stops.T]), rng
+    )
+
+
+def _through_the_day(profile: _Profile, seconds: Ints) -> Floats:
     levels = np.array(list(profile.values())).T
+    hours = _FIRST_HOUR + seconds / 3600
     return np.column_stack([np.interp(hours, list(profile), level) for level in levels])
 
 
-def readings(site: Site, seed: int) -> Rows:
-    here = _coordinates(site.cell)
-    rng = np.random.default_rng([seed, *here])
-    values = _through_the_day(_BACKGROUND)
-    for place, cells in _PLACES.items():
-        distance = min(math.dist(here, _coordinates(cell)) for cell in cells.split())
-        exposure = math.exp(-((distance / _REACH_CELLS) ** 2)) * rng.uniform(0.9, 1.1)
-        values += exposure * _through_the_day(_EMISSIONS[place])
-    gusts = rng.normal(0, 0.06, (_MINUTES // 10 + 1, len(FEATURES)))
-    minutes = np.arange(_MINUTES)
-    slow = np.column_stack([np.interp(minutes / 10, np.arange(len(gusts)), g) for g in gusts.T])
+def _readings(seconds: Ints, cells: Floats | Ints, rng: np.random.Generator) -> Rows:
+    values = _through_the_day(_BACKGROUND, seconds)
+    for place, sources in _PLACES.items():
+        squares = [((cells - _coordinates(source)) ** 2).sum(axis=1) for source in sources.split()]
+        exposure = np.exp(-np.min(squares, axis=0) / _REACH_CELLS**2) * rng.uniform(0.9, 1.1)
+        values += exposure[:, None] * _through_the_day(_EMISSIONS[place], seconds)
+    gusts = rng.normal(0, 0.06, (_SECONDS // 600 + 1, len(FEATURES)))
+    slow = np.column_stack([np.interp(seconds / 600, np.arange(len(gusts)), g) for g in gusts.T])
     values = (values * np.exp(slow + rng.normal(0, 0.05, values.shape))).round(1)
-    place_columns = {name: np.full(_MINUTES, v) for name, v in site.position._asdict().items()}
+    east, south = cells.T * _CELL_M / _DEGREE_M
+    lat, lon = (
+        _NORTH_WEST.lat - south,
+        _NORTH_WEST.lon + east / math.cos(math.radians(_NORTH_WEST.lat)),
+    )
     return Rows(
-        to_us(_DAY) + minutes * duration_us("1m"),
-        {**place_columns, **dict(zip(FEATURES, values.T, strict=True))},
+        to_us(_DAY) + seconds * SECOND_US,
+        {"lat": lat.round(5), "lon": lon.round(5), **dict(zip(FEATURES, values.T, strict=True))},
     )

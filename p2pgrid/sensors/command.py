@@ -6,15 +6,18 @@ import subprocess
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-import numpy as np
 import structlog
 import trio
 
 from p2pgrid.model.quantities import canonical
-from p2pgrid.model.rows import MAX_COLUMNS, Column, is_column_name
+from p2pgrid.model.rows import MAX_COLUMNS, is_column_name
+from p2pgrid.sensors.cleaning import Reading
 
 _MAX_LINE_BYTES = 65_536
 _MAX_PAUSE_S = 60
+# A position and the undated flag may be added.
+_MAX_QUANTITIES = MAX_COLUMNS - 3
+_Recorder = Callable[[list[Reading]], Awaitable[None]]
 
 
 class CommandSensor:
@@ -26,7 +29,7 @@ class CommandSensor:
         self.problem: str | None = None
         self.skipped_lines = 0
 
-    async def run(self, record: Callable[[dict[str, Column]], Awaitable[None]]) -> None:
+    async def run(self, record: _Recorder) -> None:
         """Starts the program again whenever it ends, more slowly if it keeps ending."""
         pause_s = 1
         while True:
@@ -37,7 +40,7 @@ class CommandSensor:
             await trio.sleep(pause_s)
             pause_s = min(2 * pause_s, _MAX_PAUSE_S)
 
-    async def _run_once(self, record: Callable[[dict[str, Column]], Awaitable[None]]) -> str:
+    async def _run_once(self, record: _Recorder) -> str:
         try:
             process = await trio.lowlevel.open_process(
                 self._command, cwd=self._folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
@@ -63,16 +66,13 @@ class CommandSensor:
                 process.kill()
                 await process.wait()
 
-    async def _record_lines(
-        self, lines: list[bytes], record: Callable[[dict[str, Column]], Awaitable[None]]
-    ) -> None:
+    async def _record_lines(self, lines: list[bytes], record: _Recorder) -> None:
         readings = [reading for line in lines if line.strip() and (reading := self._parse(line))]
         if readings:
             self.problem = None
-            names = dict.fromkeys(name for reading in readings for name in reading)
-            await record({n: np.array([r.get(n, np.nan) for r in readings]) for n in names})
+            await record(readings)
 
-    def _parse(self, line: bytes) -> dict[str, float]:
+    def _parse(self, line: bytes) -> Reading:
         try:
             reading = {
                 canonical(name): float(value)
@@ -82,13 +82,13 @@ class CommandSensor:
             }
         except (ValueError, AttributeError, OverflowError, RecursionError):
             reading = {}
-        if reading and len(self._names | reading.keys()) <= MAX_COLUMNS:
+        if reading and len(self._names | reading.keys()) <= _MAX_QUANTITIES:
             self._names.update(reading)
             return reading
         self.skipped_lines += 1
         if self.skipped_lines.bit_count() == 1:
             self._log.warning(
-                f"line skipped: not a JSON object of numbers, or past {MAX_COLUMNS} quantities",
+                f"line skipped: not a JSON object of numbers, or past {_MAX_QUANTITIES} quantities",
                 line=line[:100].decode(errors="replace"),
                 count=self.skipped_lines,
             )

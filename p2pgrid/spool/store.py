@@ -1,70 +1,101 @@
 """Readings and results, kept from the moment that they exist until well after their receipt."""
 
+import itertools
+import os
 import sqlite3
 from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from p2pgrid import database
+from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Address
-from p2pgrid.model.rows import BATCH_BYTES, BATCH_ROWS, Ints, Rows
-from p2pgrid.model.times import END_OF_TIME_US
+from p2pgrid.model.rows import BATCH_BYTES, BATCH_ROWS, UNDATED, Ints, Rows
+from p2pgrid.model.times import EARLIEST_US, END_OF_TIME_US, LATEST_US
 from p2pgrid.protocol.links import Contact
 from p2pgrid.protocol.messages import Batch, Offer, Ranges
 from p2pgrid.protocol.results import Result
-from p2pgrid.protocol.stores import Undelivered, gaps
-
-FORMAT = database.Format(
-    kind="spool",
-    application_id=int.from_bytes(b"p2gS"),
-    version=1,
-    schema=(
-        "CREATE TABLE streams (stream BLOB PRIMARY KEY, next_seq INTEGER NOT NULL)",
-        """CREATE TABLE chunks (
-            id INTEGER PRIMARY KEY, stream BLOB NOT NULL,
-            first_seq INTEGER NOT NULL, end_seq INTEGER NOT NULL,
-            first_us INTEGER NOT NULL, last_us INTEGER NOT NULL,
-            size_bytes INTEGER NOT NULL, delivered INTEGER NOT NULL, rows BLOB NOT NULL)""",
-        "CREATE INDEX chunks_by_time ON chunks (last_us, first_us)",
-        "CREATE INDEX chunks_by_state ON chunks (delivered, stream, first_seq)",
-        "CREATE INDEX chunks_waiting ON chunks (id) WHERE delivered = 0",
-        """CREATE TABLE results (
-            basis BLOB NOT NULL, start_us INTEGER NOT NULL, rank BLOB NOT NULL,
-            delivered INTEGER NOT NULL, body BLOB NOT NULL, PRIMARY KEY (start_us, basis))""",
-        "CREATE INDEX results_by_state ON results (delivered, start_us)",
-        "CREATE TABLE files (name TEXT PRIMARY KEY, stream BLOB NOT NULL)",
-        "CREATE TABLE contacts (address TEXT NOT NULL, link_key BLOB NOT NULL)",
-    ),
-    # A crash of the process loses nothing, and an SD card is spared a sync for every reading.
-    synchronous="NORMAL",
-)
-
-
-class Quota(NamedTuple):
-    size_bytes: int
-    needed_for_us: int
+from p2pgrid.protocol.stores import Parcel, Undelivered, gaps
+from p2pgrid.spool.quota import Lost, Quota
+from p2pgrid.spool.salvage import is_damage, salvage
+from p2pgrid.spool.schema import FORMAT
 
 
 class Spool:
-    """For one thread at a time. Only `sampled` and `backlog` may be read from another."""
+    """For one thread at a time. Only its plain attributes may be read from another."""
 
     def __init__(self, path: Path, quota: Quota | None = None) -> None:
-        self._db = database.connect(path, FORMAT)
+        self._path = path.resolve()  # SQLite keeps its log beside the file that a link points to.
         self._quota = quota
-        self.sampled = self._number("SELECT sum(next_seq) FROM streams")
-        self.backlog = self._count_backlog()
+        self.set_aside: Path | None = None
+        try:
+            self._open()
+        except (UserError, sqlite3.DatabaseError) as error:
+            if not self.recover(error):
+                raise
+
+    def _open(self) -> None:
+        self._db = database.connect(self._path, FORMAT)
+        self._synced_changes = 0
+        known = self._db.execute("SELECT * FROM contacts")
+        self.contacts = [Contact(Address.parse(address), link_key) for address, link_key in known]
+        self._recount()
+
+    def _recount(self) -> None:
+        self.undated = self._number("SELECT sum(count) FROM undated")
+        self.sampled = self._number("SELECT sum(next_seq) FROM streams") + self.undated
+        self.backlog = self._number(
+            "SELECT sum(end_seq - first_seq) FROM chunks WHERE delivered = 0"
+        )
+        self.losses: dict[str, int] = dict(self._db.execute("SELECT * FROM losses"))
+
+    def recover(self, error: Exception) -> bool:
+        """If the error means that the file is damaged, carries on in a new one."""
+        if not (is_damage(error) or is_damage(error.__cause__)):
+            return False
+        had = 0
+        if hasattr(self, "_db"):
+            had = getattr(self, "backlog", 0) + getattr(self, "undated", 0)
+            self._db.close()
+        self.set_aside = salvage(self._path)
+        self._open()
+        self.count_loss("damage", had - self.backlog - self.undated)
+        return True
 
     def close(self) -> None:
         self._db.close()
 
+    def sync(self) -> None:
+        """Puts every commit so far on the disk itself, with one sync and only if there is any."""
+        if self._db.total_changes != self._synced_changes:
+            with Path(f"{self._path}-wal").open("rb") as log:
+                os.fsync(log.fileno())
+            self._synced_changes = self._db.total_changes
+
+    @contextmanager
+    def _growing(self) -> Iterator[None]:
+        """A transaction that adds to the spool, after making room."""
+        with database.transaction(self._db):
+            lost = self._quota.enforce(self._db, self._path.parent) if self._quota else Lost(0, 0)
+            self.count_loss("quota", sum(lost))
+            yield
+        self.backlog -= lost.dated
+        self.undated -= lost.undated
+
+    def count_loss(self, cause: str, readings: int) -> None:
+        if readings > 0:
+            self._db.execute(
+                "INSERT INTO losses VALUES (?1, ?2) "
+                "ON CONFLICT DO UPDATE SET readings = readings + ?2",
+                (cause, readings),
+            )
+            self.losses = dict(self._db.execute("SELECT * FROM losses"))
+
     def _number(self, query: str, *values: object) -> int:
         return int(self._db.execute(query, values).fetchone()[0] or 0)
-
-    def _count_backlog(self) -> int:
-        return self._number("SELECT sum(end_seq - first_seq) FROM chunks WHERE delivered = 0")
 
     def next_seq(self, stream: bytes) -> int:
         """Commits with the readings, so it is also the cursor of a replay."""
@@ -72,68 +103,137 @@ class Spool:
 
     def claim_file(self, name: str, stream: bytes) -> bool:
         """False if a file of this name was played with other content."""
-        self._db.execute("INSERT OR IGNORE INTO files VALUES (?, ?)", (name, stream))
+        with database.transaction(self._db):
+            self._db.execute("INSERT OR IGNORE INTO files VALUES (?, ?)", (name, stream))
+            # What damage took from a replay is still in its file, so play on from the first gap.
+            held = self._db.execute(
+                "SELECT first_seq, end_seq FROM chunks WHERE stream = ?", (stream,)
+            )
+            for first, _ in gaps(held.fetchall(), 0, self.next_seq(stream))[:1]:
+                key = stream, first
+                self._db.execute("DELETE FROM chunks WHERE stream = ? AND first_seq >= ?", key)
+                self._db.execute("REPLACE INTO streams VALUES (?, ?)", key)
+        self._recount()
         return bool(self._number("SELECT stream = ? FROM files WHERE name = ?", stream, name))
 
     def append(self, stream: bytes, rows: Rows) -> None:
-        with database.transaction(self._db):
-            seq = self.next_seq(stream)
-            for batch in rows.batches():
-                span = int(batch.times_us.min()), int(batch.times_us.max())
-                self._db.execute(
-                    "INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, ?)",
-                    (stream, seq, seq + len(batch), *span, batch.size_bytes, batch.pack()),
-                )
-                seq += len(batch)
-            self._db.execute("INSERT OR REPLACE INTO streams VALUES (?, ?)", (stream, seq))
-            self._keep_to_quota()
+        with self._growing():
+            self._insert(stream, rows)
         self.sampled += len(rows)
         self.backlog += len(rows)
 
-    def _keep_to_quota(self) -> None:
-        """Drops the oldest of what the warehouse has, but nothing that a window still needs."""
-        while self._quota and self._quota.size_bytes < self._number(
-            "SELECT (page_count - freelist_count) * page_size "
-            "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
-        ):
-            changes = self._db.total_changes
-            for table, time in (("chunks", "last_us"), ("results", "start_us")):
-                self._db.execute(
-                    f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} "
-                    f"WHERE +delivered = 1 AND {time} < (SELECT max({time}) FROM {table}) - ? "
-                    f"ORDER BY {time} LIMIT ?)",
-                    (self._quota.needed_for_us, 64 if table == "chunks" else 1),
-                )
-            if changes == self._db.total_changes:
-                return
+    def _insert(self, stream: bytes, rows: Rows) -> None:
+        seq = self.next_seq(stream)
+        for batch in rows.batches():
+            span = int(batch.times_us.min()), int(batch.times_us.max())
+            self._db.execute(
+                "INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, ?)",
+                (stream, seq, seq + len(batch), *span, batch.size_bytes, batch.pack()),
+            )
+            seq += len(batch)
+        self._db.execute("REPLACE INTO streams VALUES (?, ?)", (stream, seq))
+
+    def hold(self, stream: bytes, rows: Rows, boot: str, guess_us: int) -> None:
+        """Keeps readings whose times count from the start of `boot`, until they can be dated."""
+        with self._growing():
+            values = [(stream, boot, guess_us, len(part), part.pack()) for part in rows.batches()]
+            self._db.executemany("INSERT INTO undated VALUES (NULL, ?, ?, ?, ?, ?)", values)
+        self.sampled += len(rows)
+        self.undated += len(rows)
+
+    def date_some(self, boot: str, boot_time_us: int | None) -> Rows:
+        """Releases some held readings, and returns them: none if no more can be released yet.
+
+        Those of an earlier boot can never be dated, so they go with a guess and a flag.
+        """
+        with database.transaction(self._db):
+            held = self._db.execute(
+                "DELETE FROM undated WHERE id IN "
+                "(SELECT id FROM undated WHERE boot != ? OR ? ORDER BY id LIMIT 1024) RETURNING *",
+                (boot, boot_time_us is not None),
+            ).fetchall()
+            released = []
+            for stream, group in itertools.groupby(sorted(held), lambda row: row[1]):
+                parts = []
+                for _, _, their_boot, guess_us, _, packed in group:
+                    rows, is_datable = Rows.unpack(packed), their_boot == boot
+                    times_us = rows.times_us + ((boot_time_us or 0) if is_datable else guess_us)
+                    flag = {} if is_datable else {UNDATED: np.ones(len(rows))}
+                    parts.append(Rows(times_us.clip(EARLIEST_US, LATEST_US), rows.columns | flag))
+                released.append(Rows.join(parts))
+                self._insert(stream, released[-1])
+        count = sum(map(len, released))
+        self.undated -= count
+        self.backlog += count
+        return Rows.join(released)
 
     def _chunks(self, start_us: int, end_us: int) -> Iterator[Rows]:
         query = "SELECT rows FROM chunks WHERE last_us >= ? AND first_us < ? ORDER BY last_us"
         for (packed,) in self._db.execute(query, (start_us, end_us)):
-            rows = Rows.unpack(packed)
-            yield rows[(rows.times_us >= start_us) & (rows.times_us < end_us)]
+            yield Rows.unpack(packed).between(start_us, end_us)
 
     def rows_between(self, start_us: int, end_us: int) -> Rows:
         return Rows.join(list(self._chunks(start_us, end_us)))
 
     def times_since(self, start_us: int) -> Ints:
+        """Of our own readings, and of guests' points."""
         parts = [rows.times_us for rows in self._chunks(start_us, END_OF_TIME_US)]
+        guests = self._db.execute("SELECT rows FROM guests WHERE last_us >= ?", (start_us,))
+        parts += [Rows.unpack(packed).times_us for (packed,) in guests]
         return np.concatenate([np.empty(0, np.int64), *parts])
 
+    def latest_us(self) -> int:
+        return self._number("SELECT max(last_us) FROM chunks")
+
     def latest_rows(self, span_us: int) -> Rows:
-        end_us = self._number("SELECT max(last_us) FROM chunks") + 1
+        end_us = self.latest_us() + 1
         return self.rows_between(end_us - span_us, end_us)
+
+    def time_after(self, start_us: int, rows: int) -> int:
+        query = (
+            "SELECT last_us, end_seq - first_seq FROM chunks WHERE last_us >= ? ORDER BY last_us"
+        )
+        with closing(self._db.execute(query, (start_us,))) as chunks:
+            for last_us, count in chunks:
+                if (rows := rows - count) <= 0:
+                    return int(last_us)
+        return END_OF_TIME_US
+
+    def parcel(self, basis: bytes) -> Parcel | None:
+        query = "SELECT host, from_us, until_us, rows FROM parcels WHERE basis = ?"
+        return next(map(Parcel._make, self._db.execute(query, (basis,)).fetchall()), None)
+
+    def keep_parcel(self, basis: bytes, parcel: Parcel) -> None:
+        self._db.execute("REPLACE INTO parcels VALUES (?, ?, ?, ?, ?)", (basis, *parcel))
+        self.sync()  # Forgetting it in a power cut would let the points count twice.
+
+    def keep_guest(self, name: str, basis: bytes, from_us: int, points: Rows) -> None:
+        span = int(points.times_us.min()), int(points.times_us.max())
+        with self._growing():
+            self._db.execute(
+                "INSERT OR IGNORE INTO guests VALUES (?, ?, ?, ?, ?, ?)",
+                (name, basis, from_us, *span, points.pack()),
+            )
+
+    def guests_between(self, basis: bytes, start_us: int, end_us: int) -> dict[str, Rows]:
+        parts: dict[str, list[Rows]] = {}
+        for name, packed in self._db.execute(
+            "SELECT node, rows FROM guests WHERE basis = ? AND last_us >= ? AND first_us < ?",
+            (basis, start_us, end_us),
+        ):
+            parts.setdefault(name, []).append(Rows.unpack(packed).between(start_us, end_us))
+        return {name: Rows.join(parts[name]) for name in sorted(parts)}
 
     def result(self, basis: bytes, start_us: int) -> Result | None:
         query = "SELECT body FROM results WHERE basis = ? AND start_us = ?"
         return next(_results(self._db.execute(query, (basis, start_us))), None)
 
     def keep_result(self, result: Result) -> None:
-        self._db.execute(
-            "INSERT OR REPLACE INTO results VALUES (?, ?, ?, 0, ?)",
-            (result.basis.digest, result.start_us, result.rank, msgspec.msgpack.encode(result)),
-        )
-        self._keep_to_quota()
+        with self._growing():
+            self._db.execute(
+                "REPLACE INTO results VALUES (?, ?, ?, 0, ?)",
+                (result.basis.digest, result.start_us, result.rank, msgspec.msgpack.encode(result)),
+            )
 
     def undelivered(self, max_results: int) -> Undelivered:
         """The oldest readings, and the newest too, so that a backlog never holds those up."""
@@ -170,11 +270,9 @@ class Spool:
             parts[next_first] = packed
             first, end = min(first, next_first), max(end, next_end)
         chunks.close()
-        if len(parts) == 1:
-            return Batch(stream, first, end, parts[first])
-        return Batch(
-            stream, first, end, Rows.join([Rows.unpack(parts[n]) for n in sorted(parts)]).pack()
-        )
+        # Unpacking even a lone chunk finds damage here, where it can be dealt with.
+        rows = Rows.join([Rows.unpack(parts[seq]) for seq in sorted(parts)])
+        return Batch(stream, first, end, parts[first] if len(parts) == 1 else rows.pack())
 
     def mark_delivered(self, batches: list[Batch], results: list[Offer]) -> None:
         with database.transaction(self._db):
@@ -207,12 +305,9 @@ class Spool:
             )
             if lost.rowcount > 0:
                 self._db.execute("UPDATE results SET delivered = 0")
-        before, self.backlog = self.backlog, self._count_backlog()
+        before = self.backlog
+        self._recount()
         return self.backlog - before
-
-    def contacts(self) -> list[Contact]:
-        rows = self._db.execute("SELECT * FROM contacts")
-        return [Contact(Address.parse(address), link_key) for address, link_key in rows]
 
     def keep_contacts(self, contacts: list[Contact]) -> None:
         with database.transaction(self._db):

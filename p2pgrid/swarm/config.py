@@ -15,6 +15,9 @@ class ScenarioConfig(Section, frozen=True, kw_only=True):
     sensors: Annotated[
         int, Meta(ge=1, le=SENSORS, description=f"How many sensors, from 1 to {SENSORS}.")
     ] = 12
+    buses: Annotated[
+        int, Meta(ge=0, le=40, description="How many buses sample each second, from 0 to 40.")
+    ] = 6
     seed: Annotated[int, Meta(ge=0, description="Seeds the noise: a whole number from 0.")] = 1
 
 
@@ -31,6 +34,10 @@ class SwarmConfig(Section, frozen=True, kw_only=True):
     date_order: Annotated[
         Literal["day", "month"] | None,
         Meta(description='Which comes first in a date such as 01/02/2024: "day" or "month".'),
+    ] = None
+    warehouse: Annotated[
+        str | None,
+        Meta(description="A postgresql:// URL to use in place of the grid's SQLite file."),
     ] = None
     gateways: Annotated[int, Meta(ge=1, le=16, description="How many gateways, from 1 to 16.")] = 1
     duration_s: Annotated[
@@ -62,8 +69,8 @@ def load(path: Path | None, options: dict[str, Any], cloud_options: dict[str, An
     clouds = document.get("clouds", {}) | _given(cloud_options)
     if "stations" in document and "data" not in document:
         raise UserError("a list of stations goes with a data file: add --data")
-    window = "all" if "data" in document else "30m"
-    document["clouds"] = {"window": window, "step": "row", **clouds}
+    window, step = ("all", "row") if "data" in document else ("30m", "1m")
+    document["clouds"] = {"window": window, "step": step, **clouds}
     return toml.validate(document, SwarmConfig, "the swarm's options")
 
 

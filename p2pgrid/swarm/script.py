@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from p2pgrid.files import packed
 from p2pgrid.mining.clouds import MAX_SCALED
 from p2pgrid.model.errors import UserError, needs_extra
-from p2pgrid.model.nodes import Position
+from p2pgrid.model.nodes import Position, Role
 from p2pgrid.model.quantities import POLLUTANTS, canonical
 from p2pgrid.model.rows import Rows
 from p2pgrid.model.settings import CloudSettings
@@ -19,10 +19,12 @@ from p2pgrid.scenario import east_london
 from p2pgrid.swarm.config import SwarmConfig
 
 MAX_STATIONS = 500
+_MOBILE_FIXES, _MOBILE_SPAN_M = 10, 200
 
 
 class Part(NamedTuple):
     station: str
+    role: Role
     position: Position | None
     recording: bytes
 
@@ -48,7 +50,9 @@ def prepare(config: SwarmConfig, tell: Callable[[str], None]) -> Script:
         seed = config.scenario.seed
         source = f"a synthetic day in East London (seed {seed}; invented, not measured)"
         sites = sorted(east_london.sites(config.scenario.sensors), key=lambda site: site.name)
-        stations = {site.name: east_london.readings(site, seed) for site in sites}
+        stations = {site.name: east_london.site_readings(site, seed) for site in sites}
+        for number in range(config.scenario.buses):
+            stations[f"synthetic-bus-{number + 1}"] = east_london.bus_readings(number, seed)
     else:
         with needs_extra("analysis", "reading a data file"):
             from p2pgrid.files import tidy
@@ -59,10 +63,14 @@ def prepare(config: SwarmConfig, tell: Callable[[str], None]) -> Script:
         raise UserError(f"{source} has {len(stations)} stations, and a swarm takes {MAX_STATIONS}")
     clouds = _settle_features(config.clouds, list(stations.values()), source)
     parts = [
-        Part(name, positions.get(name) or _position_in(rows), packed.encode(rows))
+        Part(name, "mobile", None, packed.encode(rows))
+        if _moves(rows)
+        else Part(name, "static", positions.get(name) or rows.last_position, packed.encode(rows))
         for name, rows in stations.items()
     ]
-    if config.stations and (unplaced := [part.station for part in parts if not part.position]):
+    if config.stations and (
+        unplaced := [p.station for p in parts if p.role == "static" and not p.position]
+    ):
         tell(
             f"{config.stations} has no position for {len(unplaced)} stations, such as {unplaced[0]}"
         )
@@ -83,10 +91,13 @@ def prepare(config: SwarmConfig, tell: Callable[[str], None]) -> Script:
     )
 
 
-def _position_in(rows: Rows) -> Position | None:
-    fixes = np.column_stack([rows.numbers("lat"), rows.numbers("lon")])
-    fixes = fixes[~np.isnan(fixes).any(axis=1)]
-    return Position(*fixes[-1].tolist()) if len(fixes) else None
+def _moves(rows: Rows) -> bool:
+    """Neither GPS jitter nor a station that was once moved counts."""
+    fixes = np.unique(rows.fixes, axis=0)
+    if len(fixes) < _MOBILE_FIXES:
+        return False
+    corners = np.quantile(rows.fixes, [0.05, 0.95], axis=0).tolist()
+    return Position(*corners[0]).metres_to(Position(*corners[1])) > _MOBILE_SPAN_M
 
 
 def _settle_features(clouds: CloudSettings, stations: list[Rows], source: str) -> CloudSettings:

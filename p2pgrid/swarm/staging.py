@@ -5,12 +5,12 @@ import os
 import random
 import socket
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from p2pgrid.agent import enrolment, paths
-from p2pgrid.agent.config import NodeConfig, ReplayConfig
+from p2pgrid.agent.config import NOWHERE, NodeConfig, ReplayConfig
 from p2pgrid.agent.enrolment import Enrolled
 from p2pgrid.files import packed, toml
 from p2pgrid.model.errors import UserError
@@ -18,7 +18,8 @@ from p2pgrid.model.nodes import MAX_NAME_CHARS, folder_safe
 from p2pgrid.model.settings import GossipSettings, GridSettings, ReplaySettings
 from p2pgrid.model.times import from_us
 from p2pgrid.swarm.config import SwarmConfig
-from p2pgrid.swarm.script import Script
+from p2pgrid.swarm.script import Part, Script
+from p2pgrid.warehouse.location import Location, locate
 from p2pgrid.warehouse.reader import reading
 
 _DATA_FINGERPRINT = "swarm.sha256"
@@ -42,56 +43,63 @@ def claim(grid: Path, script: Script) -> None:
     marker.write_text(script.fingerprint + "\n")
 
 
+def warehouse_of(grid: Path, config: SwarmConfig) -> Location:
+    return locate(config.warehouse or paths.WAREHOUSE, grid)
+
+
 def stage(
     grid: Path, config: SwarmConfig, script: Script, ports: ExitStack
 ) -> tuple[GridSettings, list[Enrolled]]:
     """Returns the gateways first. Their ports stay reserved until `ports` is closed."""
-    wanted = [part.station for part in script.parts]
-    wanted += [f"gateway-{number + 1}" for number in range(config.gateways)]
-    names = _node_names(wanted)
-    static_names, gateway_names = names[: len(script.parts)], names[len(script.parts) :]
-    begins = datetime.now(UTC).timestamp() + _START_S_PER_AGENT * len(names)
-    begins -= config.duration_s * _share_played(grid, script)
+    parts = script.parts
+    if all(part.role == "mobile" for part in parts):
+        parts = [*parts, Part("roadside", "static", None, b"")]  # Mobile nodes need one to cluster.
+    parts = [
+        *parts,
+        *(Part(f"gateway-{n + 1}", "gateway", None, b"") for n in range(config.gateways)),
+    ]
+    cast = dict(zip(_node_names([part.station for part in parts]), parts, strict=True))
+    begins = datetime.now(UTC).timestamp() + _START_S_PER_AGENT * len(cast)
+    if config.duration_s and paths.node_folders(grid):
+        begins -= config.duration_s * _share_played(warehouse_of(grid, config), script)
     settings = GridSettings(
         clouds=script.clouds,
-        gossip=config.gossip or _timers_for(len(names)),
+        gossip=config.gossip or _timers_for(len(cast)),
         replay=ReplaySettings(
             start=from_us(script.start_us),
             end=from_us(script.end_us),
             begins=datetime.fromtimestamp(begins, UTC),
             duration_s=config.duration_s,
-            nodes=static_names,
+            nodes=[name for name, part in cast.items() if part.role == "static"],
+            mobiles=[name for name, part in cast.items() if part.role == "mobile"],
         ),
     )
     (grid / paths.GRID_SETTINGS).write_text(toml.render(settings), encoding="utf-8")
-    gateways: list[Enrolled] = []
-    for name in gateway_names:
+    warehouse = str(warehouse_of(grid.absolute(), config)) if config.warehouse else None
+    agents: list[Enrolled] = []
+    for name, part in sorted(cast.items(), key=lambda item: item[1].role != "gateway"):
+        seeds = [agent.seed for agent in agents[: config.gateways]]
+        is_gateway = part.role == "gateway"
         node_config = NodeConfig(
-            listen=_reserve_port(ports),
-            warehouse=enrolment.SHARED_WAREHOUSE,
-            seeds=[other.seed for other in gateways],
-        )
-        gateways.append(enrolment.write_node(grid, name, name, "gateway", node_config))
-    statics: list[Enrolled] = []
-    for name, part in zip(static_names, script.parts, strict=True):
-        node_config = NodeConfig(
-            listen=_reserve_port(ports),
+            listen=NOWHERE if part.role == "mobile" else _reserve_port(ports),
             position=part.position,
-            seeds=[random.choice(gateways).seed],
-            sensors=[ReplayConfig(file=_RECORDING)],
+            warehouse=(is_gateway and warehouse) or enrolment.SHARED_WAREHOUSE,
+            seeds=random.sample(seeds, min(2, len(seeds))),
+            sensors=[ReplayConfig(file=_RECORDING)] if part.recording else [],
         )
-        statics.append(enrolment.write_node(grid, name, part.station, "static", node_config))
-        (statics[-1].folder / _RECORDING).write_bytes(part.recording)
-    return settings, gateways + statics
+        agents.append(enrolment.write_node(grid, name, part.station, part.role, node_config))
+        if part.recording:
+            (agents[-1].folder / _RECORDING).write_bytes(part.recording)
+    return settings, agents
 
 
-def _share_played(grid: Path, script: Script) -> float:
+def _share_played(warehouse: Location, script: Script) -> float:
     """A swarm that is run again takes up its timetable where it stopped."""
-    if not (grid / paths.WAREHOUSE).exists():
-        return 0
-    with reading(grid / paths.WAREHOUSE) as warehouse:
-        latest_us = warehouse.latest_us() or script.start_us
-    return (latest_us - script.start_us) / max(1, script.end_us - script.start_us)
+    latest_us = None
+    with suppress(UserError), reading(warehouse) as reader:  # It may not have been made yet.
+        latest_us = reader.latest_us()
+    played_us = (latest_us or script.start_us) - script.start_us
+    return played_us / max(1, script.end_us - script.start_us)
 
 
 def _node_names(wanted: list[str]) -> list[str]:
@@ -112,6 +120,7 @@ def _timers_for(agents: int) -> GossipSettings:
         probe_interval_s=round(crowding, 2),
         poll_interval_s=round(0.02 * crowding, 3),
         delivery_interval_s=round(0.1 * crowding, 2),
+        upload_interval_s=round(0.2 * crowding, 2),
     )
 
 

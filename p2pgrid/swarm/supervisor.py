@@ -16,7 +16,7 @@ import numpy.ma  # noqa: F401
 
 from p2pgrid.agent import daemon, paths
 from p2pgrid.agent.enrolment import Enrolled
-from p2pgrid.model.errors import UserError
+from p2pgrid.model.errors import StorageError, UserError
 from p2pgrid.model.settings import GridSettings
 from p2pgrid.net import control
 from p2pgrid.net.control import Document
@@ -25,14 +25,17 @@ from p2pgrid.swarm import staging
 from p2pgrid.swarm.config import SwarmConfig
 from p2pgrid.swarm.forks import Forks
 from p2pgrid.swarm.script import Script, prepare
-from p2pgrid.warehouse.reader import reading
+from p2pgrid.warehouse.location import Location, public_name
+from p2pgrid.warehouse.reader import UnreadableError, reading
+from p2pgrid.warehouse.writer import Warehouse
 
 LOG = "agent.log"
 _DEFAULT_PARENT = Path("grids")
+_ROLE_ORDER = ("static", "mobile", "gateway")
 _MAX_CRASHES = 3
 _CHECK_EVERY_S = 0.05
 _ANSWER_WITHIN_S = 3
-_STATIC_NICENESS = 5
+_NODE_NICENESS = 5
 
 
 @contextmanager
@@ -47,21 +50,35 @@ def launch(
             grid = Path(
                 tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=_DEFAULT_PARENT)
             )
+        warehouse = staging.warehouse_of(grid, config)
+        if config.warehouse:
+            with closing(Forks()) as checker:
+                checker.call(partial(_check_warehouse, warehouse))
         staging.claim(grid, script)
         stack.enter_context(paths.locked(grid, "a swarm"))
         ports = stack.enter_context(ExitStack())
         settings, agents = staging.stage(grid, config, script, ports)
         forks = stack.enter_context(closing(Forks()))
-        swarm = Swarm(grid, script, settings, agents, forks, ports, tell)
+        swarm = Swarm(grid, warehouse, script, settings, agents, forks, ports, tell)
         tell(f"{len(agents)} agents in {grid / paths.NODES} play {script.source}")
         swarm.start()
         yield swarm
+
+
+def _check_warehouse(where: Location) -> None:
+    """A gateway would wait for it for ever. Someone at a terminal would rather be told."""
+    try:
+        with closing(Warehouse(where)) as warehouse:
+            warehouse.identify()
+    except StorageError as error:
+        raise UserError(f"cannot use the warehouse {public_name(where)}: {error}") from error
 
 
 class Swarm:
     def __init__(
         self,
         grid: Path,
+        warehouse: Location,
         script: Script,
         settings: GridSettings,
         agents: list[Enrolled],
@@ -70,6 +87,7 @@ class Swarm:
         tell: Callable[[str], None],
     ) -> None:
         self.grid = grid
+        self._warehouse = warehouse
         self._script = script._replace(parts=[])
         self._settings = settings
         self._agents = agents
@@ -97,8 +115,8 @@ class Swarm:
         with (agent.folder / LOG).open("a") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
-        if agent.certificate.role == "static":
-            os.nice(_STATIC_NICENESS)  # Everyone waits for the gateway, so it goes first.
+        if agent.certificate.role != "gateway":
+            os.nice(_NODE_NICENESS)  # Everyone waits for the gateway, so it goes first.
         daemon.run(agent.folder)
 
     def _pause(self, seconds: float) -> None:
@@ -127,13 +145,19 @@ class Swarm:
     def finish(self, show_progress: Callable[[Callable[[], str]], None]) -> Document:
         """Waits until every row is stored and every window is clustered, and reports."""
         while True:
-            if outcome := self._outcome():
-                return outcome
-            show_progress(self._progress)
+            try:
+                if outcome := self._outcome():
+                    return outcome
+                show_progress(self._progress)
+            except UnreadableError:
+                if isinstance(
+                    self._warehouse, Path
+                ):  # A server may come back, and a file will not.
+                    raise
             self._pause(_CHECK_EVERY_S)
 
     def _progress(self) -> str:
-        with reading(self.grid / paths.WAREHOUSE) as warehouse:
+        with reading(self._warehouse) as warehouse:
             rows, windows = warehouse.count_rows(), warehouse.count_windows(self._basis.digest)
         return f"stored {rows:,} of {self._script.rows:,} rows, and the clouds of {windows} windows"
 
@@ -156,7 +180,9 @@ class Swarm:
         if self._basis.method == "waves" and len({state["latest"] for state in states}) > 1:
             return None
         agents = []
-        for agent in sorted(self._agents, key=lambda a: (a.certificate.role != "static", a.folder)):
+        for agent in sorted(
+            self._agents, key=lambda a: (_ROLE_ORDER.index(a.certificate.role), a.folder)
+        ):
             if (view := self._ask(agent, "clouds")) is None:
                 return None
             name, role, station = view["name"], agent.certificate.role, agent.certificate.station
@@ -164,14 +190,14 @@ class Swarm:
                 {"name": name, "role": role, "station": station}
                 | {key: view[key] for key in ("start", "end", "clouds")}
             )
-        with reading(self.grid / paths.WAREHOUSE) as warehouse:
+        with reading(self._warehouse) as warehouse:
             stored, windows = warehouse.count_rows(), warehouse.windows(self._basis.digest)
         clouds = self._settings.clouds
         return {
             "source": self._script.source,
             "synthetic": self._script.is_synthetic,
             "grid": str(self.grid.absolute()),
-            "warehouse": str(self.grid.absolute() / paths.WAREHOUSE),
+            "warehouse": public_name(self._warehouse),
             "features": self._basis.features,
             "scale": self._basis.scale,
             **{key: getattr(clouds, key) for key in ("method", "k", "iens", "window")},

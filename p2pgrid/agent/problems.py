@@ -1,0 +1,53 @@
+"""What a node's operator should know is wrong, each in a sentence."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from p2pgrid.agent.driver import Driver
+from p2pgrid.agent.sampling import Sampler
+from p2pgrid.protocol import gateways
+from p2pgrid.protocol.messages import State
+from p2pgrid.protocol.node import Node
+from p2pgrid.spool.store import Spool
+
+
+def holding_up_delivery(driver: Driver[Node]) -> Iterator[str]:
+    for name, lane in driver.lanes.items():
+        if lane.problem:
+            yield f"the {name} fails: {lane.problem}"
+    if driver.node.courier.refusal:
+        yield f"the gateway refuses our readings: {driver.node.courier.refusal}"
+    for gateway in gateways.astray(driver.node.members):
+        yield (
+            f"{gateway.name} writes to another warehouse than the grid's first, so it gets no "
+            "readings: give all gateways one warehouse, and revoke any that is gone for good"
+        )
+
+
+def all_problems(driver: Driver[Node], spool: Spool, sampler: Sampler) -> Iterator[str]:
+    members = driver.node.members
+    me = members.me
+    yield from holding_up_delivery(driver)
+    if members.is_revoked(me):
+        yield "this node is revoked"
+    yield from (f"sensor: {sensor.problem}" for sensor in sampler.commands if sensor.problem)
+    if me.role != "gateway" and not me.record.has_sensors:
+        yield "no sensors: add a [[sensors]] table to node.toml"
+    if sampler.is_live and sampler.now_us is None:
+        yield (
+            "the time is not trusted yet, so readings wait to be dated by NTP, GPS or peers. "
+            'If this clock is right, set clock = "system" in node.toml'
+        )
+    if spool.set_aside:
+        yield f"the spool was damaged: what could be read was saved from {spool.set_aside.name}"
+    for cause, count in (
+        Counter(spool.losses) + Counter({"a failing disk": sampler.unspooled})
+    ).items():
+        yield f"{count:,} undelivered readings were lost to {cause}"
+    for member in members.by_name.values():
+        if member.is_live and member.role != "operator" and member.record.basis != me.record.basis:
+            yield f"{member.name} has other [clouds] settings, so it clusters apart"
+    alive = (m for m in members.by_run.values() if m.state is State.ALIVE and m.role != "operator")
+    for name, count in Counter(member.name for member in alive).items():
+        if count > 1:
+            yield f"{count} daemons run as {name}: is its card a clone? Only one feeds the clouds"

@@ -1,0 +1,79 @@
+"""Everything that can happen to a node."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from p2pgrid.model.nodes import Position
+from p2pgrid.model.rows import Ints
+from p2pgrid.protocol.agenda import Connection, Report, Work
+from p2pgrid.protocol.messages import Trust
+from p2pgrid.protocol.nearby import Findings
+
+
+class Received(NamedTuple):
+    connection: Connection
+    link_key: bytes
+    host: str
+    payload: bytes
+
+
+class Refused(NamedTuple):
+    """The transport threw something away before it became a message."""
+
+    reason: str
+    host: str
+    detail: str
+
+
+class Closed(NamedTuple):
+    connection: Connection
+
+
+class Done(NamedTuple):
+    work: Work | Report
+    outcome: Any
+
+
+class Sampled(NamedTuple):
+    """Readings with these times are now in the spool. The last was taken at `position`."""
+
+    times_us: Ints
+    position: Position | None = None
+
+
+class DataTime(NamedTuple):
+    """Every reading from before this time has been reported as `Sampled`."""
+
+    clock_us: int
+
+
+class OwnTime(NamedTuple):
+    """What this machine takes the time of day to be."""
+
+    time_us: int
+    trust: Trust
+
+
+class Ask(NamedTuple):
+    near: Position
+    within_m: float
+    span_us: int
+    then: Callable[[Findings], None]
+
+
+class Enquire(NamedTuple):
+    name: str
+    request: bytes
+    then: Callable[[bytes | None], None]
+
+
+class Wake:
+    pass
+
+
+class Leave:
+    pass
+
+
+_FromOutside = Received | Refused | Closed | Sampled | DataTime | OwnTime
+Event = _FromOutside | Done | Ask | Enquire | Wake | Leave

@@ -1,0 +1,143 @@
+"""A gateway's side of delivery: store, then send receipts, and say how it is coping.
+
+Deliveries that arrive during a commit share the next one. One request per sender is held, which
+bounds the queue however slow the warehouse is.
+"""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from p2pgrid.protocol.agenda import Agenda
+from p2pgrid.protocol.balance import Balancer
+from p2pgrid.protocol.members import Member, Members
+from p2pgrid.protocol.messages import Audit, Delivery, Ledger, Load, Receipt, WarehouseId
+from p2pgrid.protocol.routes import Router
+from p2pgrid.protocol.stores import Consignment, WarehouseStore
+
+# Times here count probe intervals.
+_REVIEW_EVERY = 1
+_STALLED_AFTER = 3
+# Shares of the time spent in the warehouse.
+_SLOW, _HOT = 0.5, 0.85
+_MAX_WAIT_S = 10
+# A hot gateway gives up capacity fast and takes it back slowly, or streams would flap.
+_COOLING, _RECOVERY, _LEAST_FITNESS = 0.9, 0.002, 0.25
+_WORTH_TELLING = 0.03
+
+_Requests = dict[Member, Delivery | Audit]
+_Replies = dict[Member, Receipt | Ledger]
+
+
+class Intake:
+    def __init__(
+        self,
+        agenda: Agenda,
+        members: Members,
+        router: Router,
+        warehouse: WarehouseStore,
+        capacity: float,
+        interval_s: float,
+    ) -> None:
+        self._agenda = agenda
+        self._members = members
+        self._router = router
+        self._warehouse = warehouse
+        self._capacity = capacity
+        self._interval_s = interval_s
+        self.balancer = Balancer(agenda, members, interval_s)
+        self._waiting: _Requests = {}
+        self._connection: tuple[WarehouseId, int] | None = None
+        self._job_started_at: float | None = None
+        self._worked_s = 0.0
+        self._reviewed_at = agenda.now
+        self._fitness = 1.0
+        self.busy_share = 0.0
+        agenda.after(0, self._review)
+
+    def receive(self, sender: Member, request: Delivery | Audit) -> None:
+        self._waiting[sender] = request
+        if isinstance(request, Delivery):
+            self.balancer.measure(sender, request.sampled)
+        self._start_job()
+
+    def _start_job(self) -> None:
+        if self._job_started_at is None:
+            requests, self._waiting, self._job_started_at = self._waiting, {}, self._agenda.now
+            self._agenda.work("warehouse", partial(self._serve, requests), self._served)
+
+    def _serve(self, requests: _Requests) -> tuple[tuple[WarehouseId, int], _Replies]:
+        connection = warehouse, _ = self._warehouse.identify()
+        deliveries = {
+            m: request for m, request in requests.items() if isinstance(request, Delivery)
+        }
+        consignments = [Consignment(m.certificate, delivery) for m, delivery in deliveries.items()]
+        stored = self._warehouse.store(consignments) if consignments else []
+        replies: _Replies = {
+            sender: Receipt(delivery.number, *outcome, warehouse)
+            for (sender, delivery), outcome in zip(deliveries.items(), stored, strict=True)
+        }
+        for sender, request in requests.items():
+            if isinstance(request, Audit):
+                ledger = self._warehouse.ledger(sender.name)
+                replies[sender] = Ledger(request.number, ledger, warehouse)
+        return connection, replies
+
+    def _served(self, outcome: tuple[tuple[WarehouseId, int], _Replies]) -> None:
+        now, started_at, self._job_started_at = self._agenda.now, self._job_started_at or 0, None
+        self._worked_s += now - max(started_at, self._reviewed_at)
+        is_new_connection = outcome[0] != self._connection
+        self._connection, replies = outcome
+        if is_new_connection:
+            self._publish()
+        # Waiting makes senders' batches larger and fewer, which is what a slow database wants.
+        wait_s = min(now - started_at, _MAX_WAIT_S) if self.busy_share > _SLOW else 0.0
+        for sender, reply in replies.items():
+            if isinstance(reply, Receipt):
+                reply = replace(reply, wait_s=wait_s, move_to=self.balancer.take_move(sender))
+            self._router.send(sender, reply)
+        if self._waiting:
+            self._start_job()
+
+    def _review(self) -> None:
+        now = self._agenda.now
+        if self._job_started_at is not None:
+            self._worked_s += now - max(self._job_started_at, self._reviewed_at)
+        if now > self._reviewed_at:
+            self.busy_share += 0.3 * (self._worked_s / (now - self._reviewed_at) - self.busy_share)
+        self._worked_s, self._reviewed_at = 0.0, now
+        is_hot = self.busy_share > _HOT and not self._is_stalled
+        fitness = self._fitness * _COOLING if is_hot else self._fitness + _RECOVERY
+        self._fitness = min(max(fitness, _LEAST_FITNESS), 1)
+        self.balancer.review()
+        self._publish()
+        self._start_job()  # With nothing waiting, this still checks the warehouse.
+        self._agenda.after(_REVIEW_EVERY * self._interval_s, self._review)
+
+    @property
+    def _is_stalled(self) -> bool:
+        started_at, limit_s = self._job_started_at, _STALLED_AFTER * self._interval_s
+        return started_at is not None and self._agenda.now - started_at > limit_s
+
+    def _publish(self) -> None:
+        """Every node hears each change, so small ones are kept back."""
+        if self._connection is None:
+            return
+        rates, told = self.balancer.rates, self._members.me.record.load
+        load = Load(
+            *self._connection,
+            capacity=self._capacity * self._fitness,
+            rows_per_s=float(sum(rates.values())),
+            streams=len(rates),
+            is_settling=self.balancer.is_settling,
+            is_stalled=self._is_stalled,
+        )
+        # A lone gateway's rate matters to nobody but a reader of `status`.
+        worth_telling = _WORTH_TELLING if len(self._members.current("gateway")) > 1 else 0.25
+        if (
+            told is None
+            or replace(load, capacity=told.capacity, rows_per_s=told.rows_per_s) != told
+            or abs(load.capacity - told.capacity) > worth_telling * told.capacity
+            or abs(load.rows_per_s - told.rows_per_s) > worth_telling * max(told.rows_per_s, 1)
+        ):
+            self._members.announce(load=load)

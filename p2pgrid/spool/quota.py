@@ -1,0 +1,79 @@
+"""Keeping a spool within its size. What the warehouse already has goes first."""
+
+import shutil
+import sqlite3
+from pathlib import Path
+from typing import NamedTuple
+
+_DISK_RESERVE_BYTES = 32 * 1024 * 1024
+_SLACK_BYTES = 64 * 1024
+_CHUNKS_AT_ONCE = 32
+
+
+class Lost(NamedTuple):
+    """Undelivered readings that had to go."""
+
+    dated: int
+    undated: int
+
+
+class Quota(NamedTuple):
+    size_bytes: int
+    # How far back from the newest reading windows may still need rows.
+    needed_for_us: int
+
+    def enforce(self, db: sqlite3.Connection, folder: Path) -> Lost:
+        used, allocated = _sizes(db)
+        # On a filling disk, the file stops growing and reuses its own pages.
+        is_disk_short = shutil.disk_usage(folder).free < _DISK_RESERVE_BYTES
+        comfortable = (
+            min(self.size_bytes, allocated - _SLACK_BYTES) if is_disk_short else self.size_bytes
+        )
+        while used > comfortable and self._drop_delivered(db):
+            used, _ = _sizes(db)
+        lost = Lost(0, 0)
+        while used > self.size_bytes and any(dropped := self._drop_undelivered(db)):
+            lost = Lost(lost.dated + dropped.dated, lost.undated + dropped.undated)
+            used, _ = _sizes(db)
+        return lost
+
+    def _drop_delivered(self, db: sqlite3.Connection) -> bool:
+        before = db.total_changes
+        for table, time, is_spare, count in (
+            ("chunks", "last_us", "+delivered = 1", _CHUNKS_AT_ONCE),
+            ("results", "start_us", "+delivered = 1", 1),
+            ("guests", "last_us", "1", _CHUNKS_AT_ONCE),
+        ):
+            # Without this look, a spool that is all backlog would be scanned at every reading.
+            if (
+                table == "guests"
+                or db.execute(f"SELECT 1 FROM {table} WHERE delivered = 1").fetchone()
+            ):
+                db.execute(
+                    f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} "
+                    f"WHERE {is_spare} AND {time} < (SELECT max({time}) FROM {table}) - ? "
+                    f"ORDER BY {time} LIMIT ?)",
+                    (self.needed_for_us, count),
+                )
+        return db.total_changes > before
+
+    def _drop_undelivered(self, db: sqlite3.Connection) -> Lost:
+        dated = db.execute(
+            "DELETE FROM chunks WHERE id = (SELECT min(id) FROM chunks INDEXED BY chunks_waiting "
+            "WHERE delivered = 0) AND last_us < (SELECT max(last_us) FROM chunks) - ? "
+            "RETURNING end_seq - first_seq",
+            (self.needed_for_us,),
+        ).fetchall()
+        if dated:
+            return Lost(dated[0][0], 0)
+        undated = db.execute(
+            "DELETE FROM undated WHERE id = (SELECT min(id) FROM undated) RETURNING count"
+        ).fetchall()
+        return Lost(0, undated[0][0] if undated else 0)
+
+
+def _sizes(db: sqlite3.Connection) -> tuple[int, int]:
+    """The bytes in use, and the bytes of the file."""
+    query = "SELECT * FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    pages, free, page_bytes = db.execute(query).fetchone()
+    return (pages - free) * page_bytes, pages * page_bytes

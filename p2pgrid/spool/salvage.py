@@ -1,0 +1,75 @@
+"""Starting a new spool from what can still be read of a damaged one, which is kept beside it."""
+
+import contextlib
+import itertools
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from p2pgrid import database
+from p2pgrid.model.errors import MalformedError
+from p2pgrid.model.rows import Rows
+from p2pgrid.protocol.results import Result
+from p2pgrid.spool.schema import FORMAT
+
+_PACKED = {"chunks", "undated", "guests", "parcels"}
+_SINGLE_STEPS = 4096
+
+
+def is_damage(error: BaseException | None) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    is_unreadable = isinstance(error, MalformedError | msgspec.DecodeError)
+    return is_unreadable or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def salvage(path: Path) -> Path:
+    """Returns where the damaged file now is."""
+    names = (path.with_name(f"{path.stem}.damaged-{n}{path.suffix}") for n in itertools.count(1))
+    aside = next(name for name in names if not name.exists())
+    for suffix in ("-wal", "-shm", ""):
+        with contextlib.suppress(FileNotFoundError):
+            Path(f"{path}{suffix}").rename(f"{aside}{suffix}")
+    with (
+        contextlib.closing(database.connect(path, FORMAT)) as new,
+        contextlib.closing(sqlite3.connect(aside)) as old,
+        database.transaction(new),
+    ):
+        # This makes SQLite read what it can of a file that is shorter than its header says.
+        old.execute("PRAGMA writable_schema = ON")
+        for (table,) in new.execute(
+            "SELECT name FROM sqlite_master WHERE type = 'table'"
+        ).fetchall():
+            for row in _readable_rows(old, table):
+                with contextlib.suppress(
+                    MalformedError, ValueError, TypeError, sqlite3.IntegrityError
+                ):
+                    if table in _PACKED:
+                        Rows.unpack(row[-1])
+                    elif table == "results":
+                        msgspec.msgpack.decode(row[-1], type=Result)
+                    new.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+        new.execute(
+            "INSERT INTO streams SELECT stream, max(end_seq) FROM chunks WHERE 1 GROUP BY stream "
+            "ON CONFLICT DO UPDATE SET next_seq = max(next_seq, excluded.next_seq)"
+        )
+    return aside
+
+
+def _readable_rows(db: sqlite3.Connection, table: str) -> Iterator[list[Any]]:
+    """A row at a time, stepping over bad pages: singly at first, and then in growing leaps."""
+    after = failures = 0
+    while after < 2**40:
+        try:
+            query = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1"
+            found = db.execute(query, (after,)).fetchone()
+        except sqlite3.DatabaseError:
+            failures += 1
+            after += 1 << max(0, failures - _SINGLE_STEPS)
+            continue
+        if found is None or found[0] <= after:
+            return
+        (after, *row), failures = found, 0
+        yield row

@@ -1,0 +1,189 @@
+"""The warehouse in PostgreSQL, for gateways on several machines. Rows are partitioned by month."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from p2pgrid.model.errors import StorageError, UserError
+from p2pgrid.model.rows import Ints, Rows, is_text
+from p2pgrid.warehouse import schema
+from p2pgrid.warehouse.backend import Backend, Row
+
+_SCHEMA_LOCK = "SELECT pg_advisory_xact_lock(hashtextextended('p2pgrid schema', 0))"
+# A dead or frozen peer must not hold a connection, or its locks, for ever.
+_CONNECTION: dict[str, str | int | None] = {
+    "application_name": "p2pgrid",
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 30_000,
+}
+_WRITER_SETTINGS = """SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '15s';
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off'"""
+
+_TIME = "to_timestamp(time_us / 1000000) + time_us % 1000000 * interval '1 microsecond'"
+_CLOUD_KEY = """encode(basis, 'hex') AS settings, (doc ->> 'start')::timestamptz AS window_start,
+    (doc ->> 'end')::timestamptz AS window_end, c.cloud ->> 'name' AS cloud"""
+_EACH_CLOUD = """(SELECT basis, report::jsonb AS doc FROM windows) AS w,
+    jsonb_array_elements(doc -> 'clouds') AS c (cloud)"""
+_SCHEMA = (
+    *schema.tables("BIGINT GENERATED ALWAYS AS IDENTITY", "BYTEA"),
+    f"""INSERT INTO warehouse_info VALUES ({schema.VERSION},
+        extract(epoch FROM now()) * 1e6, uuid_send(gen_random_uuid()))""",
+    # The ledger keeps rows unique. A key here would say it again, at the cost of every COPY.
+    """CREATE TABLE reading_rows (
+        stream_id BIGINT NOT NULL, seq BIGINT NOT NULL, time_us BIGINT NOT NULL)
+        PARTITION BY RANGE (time_us)""",
+    f"""CREATE VIEW clouds AS SELECT {_CLOUD_KEY}, feature,
+        (c.cloud -> 'centre' ->> (number::int - 1))::float8 AS centre,
+        c.cloud -> 'levels' ->> feature AS level, (c.cloud ->> 'count')::bigint AS points,
+        c.cloud ->> 'local_to' AS local_to, doc ->> 'method' AS method
+    FROM {_EACH_CLOUD},
+        jsonb_array_elements_text(doc -> 'features') WITH ORDINALITY AS f (feature, number)""",
+    f"""CREATE VIEW cloud_nodes AS SELECT {_CLOUD_KEY}, node
+    FROM {_EACH_CLOUD}, jsonb_array_elements_text(c.cloud -> 'nodes') AS n (node)""",
+    *schema.reading_views(_TIME, {}).values(),
+)
+
+
+class Postgres(Backend):
+    """Connects when it is first used, and again after any failure."""
+
+    number_type = "DOUBLE PRECISION"
+    time_expression = _TIME
+    station_order = 'station COLLATE "C"'
+
+    def __init__(self, url: str, public_name: str, *, create: bool) -> None:
+        try:
+            self._parameters = _CONNECTION | conninfo_to_dict(url)
+        except (psycopg.Error, ValueError):
+            # libpq's own message would quote the URL.
+            raise UserError(f"{public_name} is not a valid PostgreSQL URL") from None
+        self._name = public_name
+        self._create = create
+        self._connection: psycopg.Connection[Row] | None = None
+        self._months: set[int] = set()
+        self._place = ""
+
+    @contextmanager
+    def _connected(self) -> Iterator[psycopg.Connection[Row]]:
+        try:
+            if self._connection is None:
+                self._connect()
+            assert self._connection
+            yield self._connection
+        except psycopg.Error as error:
+            self.close()
+            raise StorageError(" ".join(str(error).split())) from None
+
+    def _connect(self) -> None:
+        conninfo = psycopg.conninfo.make_conninfo("", **self._parameters)
+        connection = self._connection = psycopg.connect(conninfo, autocommit=True)
+        self._months.clear()
+        is_there = "SELECT to_regclass('warehouse_info') IS NOT NULL"
+        if self._create:
+            connection.execute(_WRITER_SETTINGS)
+            if not self.execute(is_there)[0][0]:
+                with self.transaction(alone=True):
+                    # Unlike to_regclass, this sees what another gateway made while we waited.
+                    made = "SELECT 1 FROM pg_tables WHERE tablename = 'warehouse_info'"
+                    if not self.execute(f"{made} AND schemaname = current_schema"):
+                        connection.execute(";".join(_SCHEMA).encode())
+        version = self.execute(is_there)[0][0] and self.execute(
+            "SELECT version FROM warehouse_info"
+        )
+        if version != [(schema.VERSION,)]:
+            self.close()
+            raise StorageError(
+                f"{self._name} is a warehouse of a later format: upgrade p2pgrid"
+                if version
+                else f"{self._name} is not a p2pgrid warehouse"
+            )
+        query = (
+            "SELECT system_identifier, current_database(), current_schema FROM pg_control_system()"
+        )
+        self._place = str(self.execute(query)[0])
+        self.epoch += 1
+
+    def place(self) -> str:
+        with self._connected():
+            return self._place
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def execute(self, query: str, values: Sequence[object] | None = None) -> list[Row]:
+        with self._connected() as connection:
+            cursor = connection.execute(
+                (query.replace("?", "%s") if values else query).encode(), values
+            )
+            return cursor.fetchall() if cursor.description else []
+
+    def stream(self, query: str, size: int) -> Iterator[list[Row]]:
+        with self._connected() as connection, connection.cursor("export", binary=True) as cursor:
+            cursor.execute(query.encode())
+            while len(part := cursor.fetchmany(size)) == size:
+                yield part
+            yield part
+
+    @contextmanager
+    def transaction(self, *, alone: bool = False) -> Iterator[None]:
+        with self._connected() as connection, connection.transaction():
+            if alone:
+                connection.execute(_SCHEMA_LOCK)
+            yield
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        with self.transaction():
+            self.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            yield
+
+    def try_lock(self, key: str) -> bool:
+        return bool(
+            self.execute("SELECT pg_try_advisory_xact_lock(hashtextextended(?, 0))", [key])[0][0]
+        )
+
+    def make_room(self, times_us: Ints) -> None:
+        months = np.unique(
+            times_us.astype("datetime64[us]").astype("datetime64[M]").astype(np.int64)
+        )
+        for month in sorted(set(months.tolist()) - self._months):
+            bounds = np.array([month, month + 1], "datetime64[M]")
+            start_us, end_us = bounds.astype("datetime64[us]").astype(np.int64).tolist()
+            name = f"reading_rows_{str(bounds[0]).replace('-', '_')}"
+            with self.transaction(alone=True):
+                query = (
+                    "SELECT 1 FROM pg_tables WHERE tablename = ? AND schemaname = current_schema"
+                )
+                if not self.execute(query, [name]):
+                    # Attaching, unlike creating in place, does not wait for readers to finish.
+                    self.execute(f"CREATE TABLE {name} (LIKE reading_rows)")
+                    self.execute(
+                        f"ALTER TABLE reading_rows ATTACH PARTITION {name} "
+                        f"FOR VALUES FROM ({start_us}) TO ({end_us})"
+                    )
+            self._months.add(month)
+
+    def insert(self, stream_id: int, first: int, rows: Rows, columns: list[str]) -> None:
+        names = ", ".join(["stream_id", "seq", "time_us", *columns])
+        types = ["text" if is_text(column) else "float8" for column in rows.columns.values()]
+        cells = [
+            (
+                column if is_text(column) else np.where(np.isnan(column), np.array(None), column)
+            ).tolist()
+            for column in rows.columns.values()
+        ]
+        statement = f"COPY reading_rows ({names}) FROM STDIN (FORMAT BINARY)".encode()
+        with self._connected() as connection, connection.cursor().copy(statement) as copy:
+            copy.set_types(["int8", "int8", "int8", *types])
+            keys = itertools.repeat(stream_id), itertools.count(first), rows.times_us.tolist()
+            for row in zip(*keys, *cells, strict=False):
+                copy.write_row(row)
