@@ -42,7 +42,7 @@ def connect(path: Path, format: Format, *, create: bool = True) -> sqlite3.Conne
         (application_id,) = db.execute("PRAGMA application_id").fetchone()
         (version,) = db.execute("PRAGMA user_version").fetchone()
         db.execute(f"PRAGMA synchronous = {format.synchronous}")
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeDecodeError) as error:
         raise UserError(f"cannot open the {format.kind} {path}: {error}") from error
     if (application_id, version) == (format.application_id, format.version):
         return db

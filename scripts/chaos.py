@@ -2,8 +2,8 @@
 
     python scripts/chaos.py [SCENARIO...] [--short] [--seed N]
 
-It needs Linux, root (for namespaces), PostgreSQL's programs, iproute2 and nftables. The readings are
-synthetic. Every wait has a deadline, so it stops by itself.
+It needs Linux, root (for namespaces), PostgreSQL's programs, iproute2 and nftables. The readings
+are synthetic. Every wait has a deadline, so it stops by itself.
 """
 
 import argparse
@@ -223,13 +223,15 @@ def outage(stack, rng, short):
     gateway.start()
     eventually(lambda: grid.ask("n0")["backlog"] < backlog)
     started, lags_s = time.monotonic(), []
-    newest_live = "SELECT max(time_us) FROM reading_rows WHERE stream_id = (SELECT id FROM streams WHERE node = 'n0' AND stream != ?)"
+    newest_live = """SELECT max(time_us) FROM reading_rows
+        WHERE stream_id = (SELECT id FROM streams WHERE node = 'n0' AND stream != ?)"""
     with closing(sqlite3.connect(grid.folder / "warehouse.db")) as db:
         while grid.ask("n0")["backlog"] > 20 and time.monotonic() - started < 120:
             lags_s.append(time.time() - db.execute(newest_live, [b"old rows"]).fetchone()[0] / 1e6)
             time.sleep(0.02)
         drained_s = time.monotonic() - started
-        per_node = "SELECT count(*), count(DISTINCT count), max(count) + 1 FROM readings WHERE count >= 0 GROUP BY station"
+        per_node = """SELECT count(*), count(DISTINCT count), max(count) + 1 FROM readings
+            WHERE count >= 0 GROUP BY station"""
         eventually(lambda: [len(set(row)) for row in db.execute(per_node)] == [1, 1, 1])
         old = db.execute("SELECT count(*), count(DISTINCT time) FROM readings WHERE count IS NULL")
         assert old.fetchone() == (backlog, backlog)
@@ -243,7 +245,7 @@ def outage(stack, rng, short):
 
 
 def restore(stack, rng, short):
-    """The warehouse is put back to an older copy: SQLite, and PostgreSQL under a running gateway."""
+    """The warehouse goes back to an older copy: SQLite, and PostgreSQL under a running gateway."""
     postgres, figures = Postgres(stack), {}
     for kind in ("sqlite", "postgres"):
         url = postgres.new_database()

@@ -1,20 +1,46 @@
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import testbed
 from hypothesis import settings
+from processes import output
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
+def need(is_there, reason):
+    if not is_there:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session")
 def real_data():
-    folder = os.environ.get("P2PGRID_DATA")
-    if not folder:
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("set P2PGRID_DATA to the folder that holds london_laqn and beijing_prsa")
-    return Path(folder)
+    need(os.environ.get("P2PGRID_DATA"), "set P2PGRID_DATA to the folder of real measurements")
+    return Path(os.environ["P2PGRID_DATA"])
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    need(testbed.postgres_programs(), "install PostgreSQL's server programs")
+    with ExitStack() as stack:
+        yield testbed.Postgres(stack)
+
+
+@pytest.fixture
+def grid(tmp_path):
+    # Longer than the path of a Unix socket may be.
+    grid = tmp_path / ("long" * 30)
+    output("init", grid)
+    path = grid / "grid.toml"
+    text = path.read_text().replace('window = "15m"', 'window = "2s"')
+    text = text.replace('step = "1m"', 'step = "row"').replace(
+        "interval_s = 1.0", "interval_s = 0.3"
+    )
+    path.write_text(text)
+    return grid
 
 
 @pytest.fixture(params=range(int(os.environ.get("P2PGRID_SEEDS", 3))))

@@ -3,17 +3,22 @@
 import json
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
-from pathlib import Path
 
-from p2pgrid.net import control
+from testbed import P2PGRID, ask
 
-COMMAND = [sys.executable, "-m", "p2pgrid"]
+SENSOR = """
+import json, sys, time
+print("warming up")
+while True:
+    ignored = {"note": "text", "ok": True, "rh": float("nan")}
+    print(json.dumps({"NO2": float(sys.argv[1]), "PM2.5": 5, **ignored}), flush=True)
+    time.sleep(0.1)
+"""
 
 
 def p2pgrid(*arguments, cwd=None):
-    command = [*COMMAND, *map(str, arguments)]
+    command = [*P2PGRID, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=150, cwd=cwd)
 
 
@@ -36,28 +41,12 @@ def error_line(*arguments):
 
 @contextmanager
 def started(*arguments, stderr=subprocess.DEVNULL):
-    command = [*COMMAND, *map(str, arguments)]
+    command = [*P2PGRID, *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True) as process:
         try:
             yield process
         finally:
             process.kill()
-
-
-def eventually(check, within_s=40):
-    deadline = time.monotonic() + within_s
-    while not (outcome := check()):
-        assert time.monotonic() < deadline, f"still not so after {within_s} s"
-        time.sleep(0.05)
-    return outcome
-
-
-def ask(folder, command="status"):
-    """An empty document if the node is not there to answer."""
-    try:
-        return control.ask(Path(folder), command)
-    except control.NotAnsweringError:
-        return {}
 
 
 def states(folder):
@@ -67,3 +56,16 @@ def states(folder):
 def is_running(pid):
     listing = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
     return listing.stdout.strip()[:1] not in ("", "Z")
+
+
+def enrol(grid, name, *options, no2=None):
+    output("enrol", grid, name, *options)
+    folder = grid / "nodes" / name
+    config = folder / "node.toml"
+    config.write_text(config.read_text().replace('clock = "auto"', 'clock = "system"'))
+    if no2 is not None:
+        (folder / "sensor.py").write_text(SENSOR)
+        command = json.dumps([sys.executable, "sensor.py", str(no2)])
+        with (folder / "node.toml").open("a") as config:
+            config.write(f'[[sensors]]\ndriver = "command"\ncommand = {command}\n')
+    return folder

@@ -6,47 +6,10 @@ import pty
 import signal
 import socket
 import sqlite3
-import sys
 from contextlib import ExitStack, closing
 
-import pytest
-from processes import ask, document, error_line, eventually, output, p2pgrid, started, states
-
-SENSOR = """
-import json, sys, time
-print("warming up")
-while True:
-    ignored = {"note": "text", "ok": True, "rh": float("nan")}
-    print(json.dumps({"NO2": float(sys.argv[1]), "PM2.5": 5, **ignored}), flush=True)
-    time.sleep(0.1)
-"""
-
-
-@pytest.fixture
-def grid(tmp_path):
-    # Longer than the path of a Unix socket may be.
-    grid = tmp_path / ("long" * 30)
-    output("init", grid)
-    settings = grid / "grid.toml"
-    text = settings.read_text().replace('window = "15m"', 'window = "2s"')
-    text = text.replace('step = "1m"', 'step = "row"').replace(
-        "interval_s = 1.0", "interval_s = 0.3"
-    )
-    settings.write_text(text)
-    return grid
-
-
-def enrol(grid, name, *options, no2=None):
-    output("enrol", grid, name, *options)
-    folder = grid / "nodes" / name
-    config = folder / "node.toml"
-    config.write_text(config.read_text().replace('clock = "auto"', 'clock = "system"'))
-    if no2 is not None:
-        (folder / "sensor.py").write_text(SENSOR)
-        command = json.dumps([sys.executable, "sensor.py", str(no2)])
-        with (folder / "node.toml").open("a") as config:
-            config.write(f'[[sensors]]\ndriver = "command"\ncommand = {command}\n')
-    return folder
+from processes import document, enrol, error_line, output, p2pgrid, started, states
+from testbed import ask, eventually
 
 
 def test_a_live_grid_set_up_by_hand(grid):
@@ -183,8 +146,5 @@ def test_each_mistake_in_running_a_node_gets_one_line(grid):
         assert "--near: '51.5' is not LAT,LON" in error_line("now", node, "--near", "51.5")
     with socket.create_server(("127.0.0.1", port)):
         assert f"127.0.0.1:{port}: the port is in use" in error_line("run", node)
-    for path in node.glob("spool.db*"):
-        path.write_text("not a database, though long enough to look like one")
-    assert "cannot open the spool" in error_line("run", node)
     (node / "node.toml").write_text("listen = 7447")
     assert f"{node / 'node.toml'}: listen cannot be 7447. Where to" in error_line("run", node)

@@ -41,6 +41,24 @@ def test_a_bad_or_taken_name_changes_nothing(grid, name):
     assert sorted(grid.rglob("*")) == before
 
 
+def test_a_later_gateway_shares_the_first_ones_warehouse(grid):
+    url = "postgresql://me:secret@db.example/air"
+    enrolment.enrol(grid, "first", "gateway", Address.parse("a.example"), warehouse=url)
+    assert enrolment.enrol(grid, "second", "gateway").config.warehouse == url
+    assert "secret" not in (enrolment.enrol(grid, "a", "static").folder / "node.toml").read_text()
+    with pytest.raises(UserError, match=r"already writes to postgresql://me@db\.example/air"):
+        enrolment.enrol(grid, "third", "gateway", warehouse="own.db")
+
+
+def test_a_mobile_node_only_dials_out(grid):
+    with pytest.raises(UserError, match="needs a static node or a gateway"):
+        enrolment.enrol(grid, "bus", "mobile")
+    stop = enrolment.enrol(grid, "stop", "static")
+    bus = enrolment.enrol(grid, "bus", "mobile")
+    assert (bus.config.listen, bus.config.seeds) == ("none", [stop.seed])
+    assert enrolment.enrol(grid, "next", "static").config.seeds == [stop.seed]
+
+
 def test_init_never_replaces_a_key_or_takes_over_a_folder(grid):
     secret = keys.read_authority(grid)
     with pytest.raises(UserError, match="is already a grid"):

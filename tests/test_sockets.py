@@ -4,7 +4,6 @@ import os
 import socket
 from contextlib import contextmanager
 
-import pytest
 import trio
 import zmq
 
@@ -14,12 +13,6 @@ from p2pgrid.net.sockets import TrioSocket
 from p2pgrid.net.transport import MAX_FRAME_BYTES
 from p2pgrid.protocol import messages
 from p2pgrid.protocol.identity import Identity, sign
-
-
-@pytest.fixture
-def grid(tmp_path):
-    enrolment.create_grid(tmp_path / "grid")
-    return tmp_path / "grid"
 
 
 async def until(check):

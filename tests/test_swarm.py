@@ -11,7 +11,8 @@ from pathlib import Path
 import accuracy
 import pandas as pd
 import pytest
-from processes import ask, document, error_line, eventually, is_running, output, started
+from processes import document, error_line, is_running, output, started
+from testbed import ask, eventually
 
 CONFIGS = Path(__file__).parent.parent / "configs"
 
@@ -185,3 +186,31 @@ def test_real_data_is_clustered_as_if_centrally_and_stored_exactly(
         scores.append(accuracy.score(played, features, tmp_path / name))
     assert sum(score.apmm for score in scores) / 3 >= 99
     assert all(s.cost_ratio <= 1.002 and s.agree and s.stored_exactly for s in scores), scores
+
+
+def test_a_real_drive_through_bangalore_is_replayed_by_a_mobile_node(real_data, tmp_path):
+    raw = pd.read_csv(real_data / "mobile/bangalore_2019-09-25_1hz.csv")
+    times = pd.to_datetime(raw["date(LT)"]).dt.tz_localize("Asia/Kolkata").dt.tz_convert("UTC")
+    columns = {"Latitude": "lat", "Longitude": "lon", "DT8530_PM2.5 (ug/m3)": "pm25"}
+    drive = (
+        raw[list(columns)].rename(columns=columns).astype(float).assign(time=times, station="car")
+    )
+    # Three roadside nodes along the way, which have no readings of their own to add.
+    stops = drive.iloc[[0, 1500, 2999]].assign(
+        station=["start", "middle", "end"], pm25=float("nan")
+    )
+    pd.concat([drive, stops]).to_parquet(tmp_path / "in.parquet", index=False)
+    grid = tmp_path / "grid"
+    outcome = document("swarm", "--data", tmp_path / "in.parquet", "--dir", grid, "--duration", 8)
+    assert {agent["name"]: agent["role"] for agent in outcome["agents"]}["car"] == "mobile"
+    (window,) = outcome["windows"]
+    assert window["points"] == 3000
+    assert sum(c["count"] * c["centre"][0] for c in window["clouds"]) / 3000 == pytest.approx(
+        240.557, abs=0.001
+    )
+    log = [json.loads(line) for line in (grid / "nodes/car/agent.log").read_text().splitlines()]
+    assert {"start", "middle", "end"} <= {
+        e["peer"] for e in log if e["event"] == "uploading through"
+    }
+    output("export", grid, "-o", tmp_path / "out.parquet")
+    assert accuracy.same_rows(pd.concat([drive, stops]), pd.read_parquet(tmp_path / "out.parquet"))

@@ -1,22 +1,21 @@
 """Slow jobs, off the event loop: in order within a lane, and side by side across lanes."""
 
-import sqlite3
 import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-import msgspec
 import structlog
 import trio
 
-from p2pgrid.model.errors import MalformedError, StorageError, UserError
+from p2pgrid.model.errors import StorageError, UserError
+from p2pgrid.spool.salvage import SYMPTOMS
 
 T = TypeVar("T")
 _JOBS_PER_THREAD_HOP = 16
 _MAX_PAUSE_S = 4
-_FAILURES = (sqlite3.DatabaseError, OSError, StorageError, MalformedError, msgspec.DecodeError)
+_FAILURES = (OSError, StorageError, *SYMPTOMS)
 
 
 class Lane:

@@ -46,7 +46,7 @@ class Courier:
         # Which gateway, warehouse and connection to it the last audit was of.
         self._audited: object = None
         self._asked_of: object = None
-        self._asked_at = 0.0
+        self._asked_at = self._stuck_s = 0.0
         self._wanted: set[Offer] = set()
         self._request: Audit | Delivery | None = None
         self._timer: Timer | None = None
@@ -198,7 +198,9 @@ class Courier:
                 self._agenda.info("moving to a less loaded gateway", gateway=gateway.name)
                 self._use(gateway)
         is_stuck = refusal or any(offer_of(result) in self._wanted for result in delivery.results)
-        pause_s = self._least_patience_s if is_stuck else receipt.wait_s
+        # Most often another gateway holds a lock for a moment, so the first pauses are short.
+        self._stuck_s = min(2 * self._stuck_s + 0.02, self._least_patience_s) if is_stuck else 0
+        pause_s = max(self._stuck_s, receipt.wait_s)
         job = partial(self._spool.mark_delivered, batches, stored)
         self._agenda.work("spool", job, partial(self._marked, pause_s))
 

@@ -15,14 +15,27 @@ from p2pgrid.model.rows import Rows
 from p2pgrid.protocol.results import Result
 from p2pgrid.spool.schema import FORMAT
 
+# A garbled length makes SQLite ask for more memory than there is.
+SYMPTOMS = (
+    sqlite3.DatabaseError,
+    MalformedError,
+    msgspec.DecodeError,
+    UnicodeDecodeError,
+    MemoryError,
+)
 _PACKED = {"chunks", "undated", "guests", "parcels"}
 _SINGLE_STEPS = 4096
+_NOT_THE_FILES_FAULT = {
+    getattr(sqlite3, f"SQLITE_{name}")
+    for name in ("FULL", "IOERR", "BUSY", "LOCKED", "CANTOPEN", "READONLY", "NOMEM", "PERM")
+}
 
 
 def is_damage(error: BaseException | None) -> bool:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    is_unreadable = isinstance(error, MalformedError | msgspec.DecodeError)
-    return is_unreadable or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    if isinstance(error, sqlite3.DatabaseError):
+        # A damaged schema shows as a missing table or the like, so only known causes are excused.
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF not in _NOT_THE_FILES_FAULT
+    return isinstance(error, SYMPTOMS)
 
 
 def salvage(path: Path) -> Path:
@@ -46,16 +59,32 @@ def salvage(path: Path) -> Path:
                 with contextlib.suppress(
                     MalformedError, ValueError, TypeError, sqlite3.IntegrityError
                 ):
-                    if table in _PACKED:
-                        Rows.unpack(row[-1])
-                    elif table == "results":
-                        msgspec.msgpack.decode(row[-1], type=Result)
+                    _check(table, row)
                     new.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
         new.execute(
             "INSERT INTO streams SELECT stream, max(end_seq) FROM chunks WHERE 1 GROUP BY stream "
             "ON CONFLICT DO UPDATE SET next_seq = max(next_seq, excluded.next_seq)"
         )
+        # The readings missing from among those that wait. Some may have been delivered already.
+        new.execute(
+            """WITH waiting AS (SELECT stream, min(first_seq) AS oldest FROM chunks
+                    WHERE delivered = 0 GROUP BY stream),
+                holes AS (SELECT next_seq - oldest - sum(end_seq - first_seq) AS missing
+                    FROM waiting JOIN streams USING (stream) JOIN chunks USING (stream)
+                    WHERE first_seq >= oldest GROUP BY stream)
+            INSERT INTO losses SELECT 'damage', missing FROM holes WHERE missing > 0
+            ON CONFLICT DO UPDATE SET readings = readings + excluded.readings"""
+        )
     return aside
+
+
+def _check(table: str, row: list[Any]) -> None:
+    if table == "results":
+        msgspec.msgpack.decode(row[-1], type=Result)
+    elif table in _PACKED:
+        count = len(Rows.unpack(row[-1]))
+        if table == "chunks" and count != row[3] - row[2]:
+            raise MalformedError("a chunk does not hold the readings that it names")
 
 
 def _readable_rows(db: sqlite3.Connection, table: str) -> Iterator[list[Any]]:
@@ -65,7 +94,7 @@ def _readable_rows(db: sqlite3.Connection, table: str) -> Iterator[list[Any]]:
         try:
             query = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1"
             found = db.execute(query, (after,)).fetchone()
-        except sqlite3.DatabaseError:
+        except SYMPTOMS:
             failures += 1
             after += 1 << max(0, failures - _SINGLE_STEPS)
             continue

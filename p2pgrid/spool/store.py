@@ -6,12 +6,13 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from p2pgrid import database
-from p2pgrid.model.errors import UserError
+from p2pgrid.model.errors import MalformedError, UserError
 from p2pgrid.model.nodes import Address
 from p2pgrid.model.rows import BATCH_BYTES, BATCH_ROWS, UNDATED, Ints, Rows
 from p2pgrid.model.times import EARLIEST_US, END_OF_TIME_US, LATEST_US
@@ -20,8 +21,11 @@ from p2pgrid.protocol.messages import Batch, Offer, Ranges
 from p2pgrid.protocol.results import Result
 from p2pgrid.protocol.stores import Parcel, Undelivered, gaps
 from p2pgrid.spool.quota import Lost, Quota
-from p2pgrid.spool.salvage import is_damage, salvage
+from p2pgrid.spool.salvage import SYMPTOMS, is_damage, salvage
 from p2pgrid.spool.schema import FORMAT
+
+# More than this in one run is a failing card or a fault of ours, and copies would fill the disk.
+_MAX_RECOVERIES = 3
 
 
 class Spool:
@@ -31,9 +35,10 @@ class Spool:
         self._path = path.resolve()  # SQLite keeps its log beside the file that a link points to.
         self._quota = quota
         self.set_aside: Path | None = None
+        self._recoveries = 0
         try:
             self._open()
-        except (UserError, sqlite3.DatabaseError) as error:
+        except (UserError, *SYMPTOMS) as error:
             if not self.recover(error):
                 raise
 
@@ -54,15 +59,14 @@ class Spool:
 
     def recover(self, error: Exception) -> bool:
         """If the error means that the file is damaged, carries on in a new one."""
-        if not (is_damage(error) or is_damage(error.__cause__)):
+        is_damaged = is_damage(error) or is_damage(error.__cause__)
+        if not is_damaged or self._recoveries >= _MAX_RECOVERIES:
             return False
-        had = 0
+        self._recoveries += 1
         if hasattr(self, "_db"):
-            had = getattr(self, "backlog", 0) + getattr(self, "undated", 0)
             self._db.close()
         self.set_aside = salvage(self._path)
         self._open()
-        self.count_loss("damage", had - self.backlog - self.undated)
         return True
 
     def close(self) -> None:
@@ -250,17 +254,19 @@ class Spool:
         """A run of one stream's undelivered chunks, from the oldest or back from the newest."""
         outside = "delivered = 0 AND NOT (stream = ? AND first_seq >= ? AND first_seq < ?)"
         span = (taken[0].stream, taken[0].first, taken[0].end) if taken else (b"", 0, 0)
-        (stream,) = self._db.execute(
-            f"SELECT stream FROM chunks INDEXED BY chunks_waiting WHERE {outside} "
-            f"ORDER BY id {order} LIMIT 1",
-            span,
-        ).fetchone()
+        (stream,) = _expected(
+            self._db.execute(
+                f"SELECT stream FROM chunks INDEXED BY chunks_waiting WHERE {outside} "
+                f"ORDER BY id {order} LIMIT 1",
+                span,
+            )
+        )
         chunks = self._db.execute(
             f"SELECT first_seq, end_seq, size_bytes, rows FROM chunks WHERE {outside} "
             f"AND stream = ? ORDER BY first_seq {order}",
             (*span, stream),
         )
-        first, end, size_bytes, packed = chunks.fetchone()
+        first, end, size_bytes, packed = _expected(chunks)
         parts = {first: packed}
         for next_first, next_end, next_size, packed in chunks:
             size_bytes += next_size
@@ -272,6 +278,8 @@ class Spool:
         chunks.close()
         # Unpacking even a lone chunk finds damage here, where it can be dealt with.
         rows = Rows.join([Rows.unpack(parts[seq]) for seq in sorted(parts)])
+        if len(rows) != end - first:
+            raise MalformedError("a chunk does not hold the readings that it names")
         return Batch(stream, first, end, parts[first] if len(parts) == 1 else rows.pack())
 
     def mark_delivered(self, batches: list[Batch], results: list[Offer]) -> None:
@@ -314,6 +322,12 @@ class Spool:
             self._db.execute("DELETE FROM contacts")
             rows = [(str(address), link_key) for address, link_key in contacts]
             self._db.executemany("INSERT INTO contacts VALUES (?, ?)", rows)
+
+
+def _expected(cursor: sqlite3.Cursor) -> tuple[Any, ...]:
+    if (row := cursor.fetchone()) is None:
+        raise MalformedError("an index has lost readings that wait")
+    return tuple(row)
 
 
 def _results(bodies: sqlite3.Cursor) -> Iterator[Result]:

@@ -1,0 +1,204 @@
+import os
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
+from simnet import START_US, rows_of
+
+from p2pgrid.model.rows import Rows
+from p2pgrid.spool.quota import Quota
+from p2pgrid.spool.salvage import SYMPTOMS
+from p2pgrid.spool.store import Spool
+
+STREAM = bytes(8)
+SECOND_US = 1_000_000
+
+
+def fill(spool, parts, first=0, size=100):
+    """no2 numbers the readings, and pm10 is noise that does not compress."""
+    noise = np.random.default_rng(0).random(size)
+    for start in range(first, first + parts * size, size):
+        values = np.column_stack([np.arange(start, start + size), noise])
+        spool.append(STREAM, rows_of(values, START_US + start * SECOND_US))
+
+
+def drain(spool):
+    sent = []
+    while batches := spool.undelivered(1).batches:
+        sent += [Rows.unpack(batch.rows) for batch in batches]
+        spool.mark_delivered(batches, [])
+    return Rows.join(sent)
+
+
+class SpoolAndLedger(RuleBasedStateMachine):
+    """Whatever happens, a reading is in the ledger or waits in the spool, under one name."""
+
+    def __init__(self):
+        super().__init__()
+        self.folder = tempfile.TemporaryDirectory()
+        self.spool = Spool(Path(self.folder.name, "spool.db"))
+        self.count, self.ledger, self.names = 0, {}, {}
+
+    def next_rows(self, size):
+        self.count += size
+        return rows_of([[n, 0] for n in range(self.count - size, self.count)], self.count)
+
+    @rule(stream=st.sampled_from([b"a" * 8, b"b" * 8]), size=st.sampled_from([1, 2, 50, 5000]))
+    def append(self, stream, size):
+        self.spool.append(stream, self.next_rows(size))
+
+    @rule(boot=st.sampled_from(["this", "earlier"]), size=st.integers(1, 3))
+    def hold(self, boot, size):
+        self.spool.hold(boot.encode().ljust(8), self.next_rows(size), boot, START_US)
+
+    @rule(boot_time_us=st.sampled_from([None, START_US]))
+    def date(self, boot_time_us):
+        self.spool.date_some("this", boot_time_us)
+
+    @rule(is_receipt_lost=st.booleans())
+    def deliver(self, is_receipt_lost):
+        batches = self.spool.undelivered(1).batches
+        for batch in batches:
+            values = Rows.unpack(batch.rows).numbers("no2").tolist()
+            for seq, value in zip(range(batch.first, batch.end), values, strict=True):
+                assert self.names.setdefault(value, (batch.stream, seq)) == (batch.stream, seq)
+                self.ledger[batch.stream, seq] = value
+        if not is_receipt_lost:
+            self.spool.mark_delivered(batches, [])
+
+    @rule(keep=st.integers(0, 6000))
+    def put_the_warehouse_back(self, keep):
+        self.ledger = dict(list(self.ledger.items())[:keep])
+        ranges = {}
+        for stream, seq in sorted(self.ledger):
+            spans = ranges.setdefault(stream, [])
+            spans.append((spans.pop()[0] if spans and spans[-1][1] == seq else seq, seq + 1))
+        self.spool.reconcile(ranges)
+
+    @rule()
+    def restart(self):
+        counts = self.spool.sampled, self.spool.backlog, self.spool.undated
+        self.spool.close()
+        self.spool = Spool(Path(self.folder.name, "spool.db"))
+        assert (self.spool.sampled, self.spool.backlog, self.spool.undated) == counts
+
+    @invariant()
+    def nothing_is_forgotten(self):
+        assert self.spool.sampled == self.count
+        assert len(self.ledger) + self.spool.backlog + self.spool.undated >= self.count
+
+    def teardown(self):
+        self.date(START_US)
+        while self.spool.backlog:
+            self.deliver(is_receipt_lost=False)
+        self.spool.close()
+        self.folder.cleanup()
+        assert sorted(self.ledger.values()) == list(range(self.count))
+
+
+TestSpoolAndLedger = SpoolAndLedger.TestCase
+TestSpoolAndLedger.settings = settings(max_examples=30, stateful_step_count=25)
+
+
+def test_held_readings_are_dated_or_else_flagged(tmp_path):
+    with closing(Spool(tmp_path / "spool.db")) as spool:
+        spool.hold(b"before  ", rows_of([1, 0], 5), "an earlier boot", guess_us=1000)
+        spool.hold(b"now     ", rows_of([2, 0], 7), "this boot", guess_us=2000)
+        assert not spool.undelivered(1).batches
+        flagged = spool.date_some("this boot", None)
+        assert (flagged.times_us.tolist(), flagged.numbers("undated").tolist()) == ([1005], [1])
+        assert not spool.date_some("this boot", None)
+        dated = spool.date_some("this boot", START_US)
+        assert (dated.times_us.tolist(), list(dated.columns)) == ([START_US + 7], ["no2", "pm10"])
+        assert len(drain(spool)) == 2
+
+
+def test_at_its_quota_a_spool_drops_the_delivered_first_counts_the_rest_and_recovers(tmp_path):
+    with closing(Spool(tmp_path / "spool.db", Quota(300_000, needed_for_us=0))) as spool:
+        fill(spool, 100)
+        drain(spool)
+        fill(spool, 100, first=10_000)
+        assert (spool.losses, spool.backlog) == ({}, 10_000)
+        assert len(spool.times_since(0)) < 20_000
+        fill(spool, 300, first=20_000)
+        lost = spool.losses["quota"]
+        assert lost + spool.backlog == 40_000
+        assert sorted(drain(spool).numbers("no2")) == list(range(10_000 + lost, 50_000))
+        fill(spool, 100, first=50_000)
+        assert (spool.losses, len(drain(spool))) == ({"quota": lost}, 10_000)
+    assert (tmp_path / "spool.db").stat().st_size < 330_000
+    with closing(Spool(tmp_path / "spool.db")) as spool:
+        assert (spool.sampled, spool.losses) == (60_000, {"quota": lost})
+
+
+def test_the_quota_spares_the_rows_that_a_window_still_needs(tmp_path):
+    with closing(Spool(tmp_path / "spool.db", Quota(1, needed_for_us=50 * SECOND_US))) as spool:
+        for second in range(200):
+            fill(spool, 1, second, size=1)
+            drain(spool)
+        assert (len(spool.times_since(0)), spool.losses) == (52, {})
+
+
+def test_a_spool_syncs_once_and_only_when_it_has_changed(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    with closing(Spool(tmp_path / "spool.db")) as spool:
+        fill(spool, 5)
+        for _ in range(3):
+            spool.sync()
+        assert synced == [(tmp_path / "spool.db-wal").stat().st_ino]
+
+
+@pytest.fixture(scope="module")
+def spool_path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("spool") / "spool.db"
+    with closing(Spool(path)) as spool:
+        fill(spool, 200)
+    return path
+
+
+def survive(folder, content):
+    """Does what the daemon does with a spool, and returns the numbers of the readings delivered."""
+    (folder / "spool.db").write_bytes(content)
+    sent = []
+    with closing(Spool(folder / "spool.db")) as spool:
+        steps = [lambda: spool.append(b"new run ", rows_of([-1, 0])), lambda: spool.times_since(0)]
+        for step in (*steps, lambda: sent.append(drain(spool))):
+            try:
+                step()
+            except SYMPTOMS as error:
+                assert spool.recover(error), error
+                step()
+        return spool, Rows.join(sent).numbers("no2").tolist()
+
+
+@settings(max_examples=60)
+@given(st.data())
+def test_no_damage_stops_a_spool_or_changes_a_reading(spool_path, data):
+    whole_spool = spool_path.read_bytes()
+    # Bytes 60 to 71 name the format. A file that seems to be of a later one is refused, untouched.
+    start = data.draw(
+        st.sampled_from([0, 16, 28]) | st.integers(72, 4096) | st.integers(72, len(whole_spool) - 1)
+    )
+    junk = data.draw(
+        st.sampled_from([bytes(4096), b"\xff" * 700, None]) | st.binary(min_size=1, max_size=9)
+    )
+    content = whole_spool[:start] + (junk + whole_spool[start + len(junk) :] if junk else b"")
+    with tempfile.TemporaryDirectory() as folder:
+        _, numbers = survive(Path(folder), content)
+    assert set(numbers) <= set(range(-1, 20_000))
+
+
+def test_a_damaged_spool_is_set_aside_and_gives_what_it_can(tmp_path, spool_path):
+    whole_spool = spool_path.read_bytes()
+    middle = len(whole_spool) // 2 // 4096 * 4096
+    content = whole_spool[:middle] + bytes(12_288) + whole_spool[middle + 12_288 :]
+    spool, numbers = survive(tmp_path, content)
+    assert spool.set_aside == tmp_path / "spool.damaged-1.db"
+    assert spool.set_aside.stat().st_size >= len(content)
+    assert len(set(numbers)) == len(numbers) == 20_001 - spool.losses["damage"] > 19_000
