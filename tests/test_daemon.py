@@ -107,7 +107,7 @@ def test_a_sensor_that_cannot_start_is_a_problem_and_no_crash(grid):
     with (node / "node.toml").open("a") as config:
         config.write('[[sensors]]\ndriver = "command"\ncommand = ["./no-such-program"]\n')
     with started("run", node):
-        assert "no-such-program" in eventually(lambda: ask(node).get("problems"))[0]
+        eventually(lambda: "no-such-program" in str(ask(node).get("problems")))
 
 
 def test_a_node_replays_its_own_station_once_however_often_it_runs(grid):

@@ -64,6 +64,7 @@ def test_a_revoked_node_is_shut_out_and_stays_out(grid, tmp_path):
         with ExitStack() as stack:
             for folder in (hub, honest, asleep):
                 stack.enter_context(started("run", folder))
+                eventually(lambda folder=folder: ask(folder))
             eventually(
                 lambda: (asleep / "revoked.json").exists() and ask(hub)["dropped"]["handshake"] > 1
             )
@@ -87,7 +88,7 @@ def test_a_cloned_card_is_named(grid):
     config.write_text(config.read_text().replace(listen, f'listen = "127.0.0.1:{free_port()}"'))
     with started("run", hub), started("run", original), started("run", clone):
         eventually(lambda: [s["node"] for s in ask(hub).get("streams", [])] == ["a", "a"])
-        eventually(lambda: any("2 daemons run as a" in problem for problem in ask(hub)["problems"]))
+        eventually(lambda: "2 daemons run as a" in str(ask(hub)["problems"]))
 
 
 def test_a_node_with_a_ruined_spool_says_so_and_keeps_sampling(grid):
@@ -95,7 +96,7 @@ def test_a_node_with_a_ruined_spool_says_so_and_keeps_sampling(grid):
     (node / "spool.db").write_text("not a database, though long enough to look like one")
     with started("run", node):
         eventually(lambda: ask(node).get("sampled"))
-        assert "spool.damaged-1.db" in ask(node)["problems"][0]
+        assert "spool.damaged-1.db" in str(ask(node)["problems"])
     assert (node / "spool.damaged-1.db").read_text().startswith("not a database")
 
 

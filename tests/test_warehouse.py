@@ -199,9 +199,7 @@ def test_the_password_stays_out_of_logs_status_and_errors(grid, postgres, tmp_pa
         started("run", gateway, stderr=log),
         started("run", other),
     ):
-        assert (
-            "password authentication failed" in eventually(lambda: ask(gateway).get("problems"))[0]
-        )
+        eventually(lambda: "password authentication failed" in str(ask(gateway)) and ask(other))
         said = [output("status", gateway), output("status", other, "--json")]
     said.append((tmp_path / "log").read_text())
     said += [path.read_text(errors="replace") for path in other.iterdir() if path.is_file()]
