@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from p2pgrid.agent import keys, paths
+from p2pgrid.agent import enrolment, keys, paths
 from p2pgrid.agent.config import NodeConfig
 from p2pgrid.files import toml
 from p2pgrid.model.errors import UserError, needs_extra
@@ -22,7 +22,9 @@ def resolve(source: str) -> Location:
     place = locate(source, Path())
     if isinstance(place, str) or not place.is_dir():
         return place
-    for folder in [place] if (place / paths.NODE_CONFIG).exists() else paths.node_folders(place):
+    is_grid = (place / paths.AUTHORITY).exists()
+    folders = [node.folder for node in enrolment.enrolled(place)] if is_grid else []
+    for folder in [place] if (place / paths.NODE_CONFIG).exists() else folders:
         if keys.read_identity(folder).certificate.role == "gateway":
             return locate(toml.load(folder / paths.NODE_CONFIG, NodeConfig).warehouse, folder)
     raise UserError(f"{place} is not the folder of a gateway, or of a grid that has one")

@@ -283,22 +283,32 @@ def restore(stack, rng, short):
     return figures
 
 
+def fill(mounts, disk):
+    ballast = Path(f"/proc/{mounts.pid}/root{disk}/ballast")
+    with suppress(OSError), Path("/dev/zero").open("rb") as zeros, ballast.open("wb") as file:
+        shutil.copyfileobj(zeros, file, 4096)
+    return ballast
+
+
+def small_disk(stack, grid):
+    disk, mounts = grid.folder / "disk", Namespace(stack, "mount")
+    disk.mkdir()
+    mounts.run("mount", "-t", "tmpfs", "-o", "size=16m", "small", disk)
+    return disk, mounts
+
+
 def full_disk(stack, rng, short):
     """The disk under the warehouse and under one node's spool fills up. The gateway is killed
     while it is full, and the node is left to recover by itself."""
     grid = Grid(stack, FEATURES, "1h", synthetic_day(3), 8 if short else 20)
-    disk, mounts = grid.folder / "disk", Namespace(stack, "mount")
-    disk.mkdir()
-    mounts.run("mount", "-t", "tmpfs", "-o", "size=16m", "small", disk)
+    disk, mounts = small_disk(stack, grid)
     grid.add("gateway", enter=mounts.enter, warehouse=str(disk / "warehouse.db"))
     for number in (1, 2, 3):
         grid.add(f"n{number}", ["gateway"], mounts.enter)
     (grid.nodes["n1"].folder / "spool.db").symlink_to(disk / "spool.db")
     start_all(grid)
     eventually(lambda: (n2 := grid.ask("n2"))["sampled"] - n2["backlog"] > 50)
-    ballast = Path(f"/proc/{mounts.pid}/root{disk}/ballast")
-    with suppress(OSError), Path("/dev/zero").open("rb") as zeros, ballast.open("wb") as file:
-        shutil.copyfileobj(zeros, file, 4096)
+    ballast = fill(mounts, disk)
     eventually(lambda: all("full" in str(grid.ask(name)["problems"]) for name in ("gateway", "n1")))
     acknowledged = {n: (s := grid.ask(n))["sampled"] - s["backlog"] for n in ("n1", "n2", "n3")}
     grid.processes["gateway"].kill()
@@ -308,6 +318,26 @@ def full_disk(stack, rng, short):
     grid.processes["gateway"].start()
     eventually(grid.is_done, 90)
     return {"acknowledged_when_full": sum(acknowledged.values()), **grid.judge(enter=mounts.enter)}
+
+
+def full_card(stack, rng, short):
+    """A live node's disk fills for good while its gateway is away. It still delivers."""
+    grid = Grid(stack, ["no2"], "2s")
+    disk, mounts = small_disk(stack, grid)
+    gateway = grid.add("gateway")
+    sensors = [CommandConfig(command=[sys.executable, "-c", COUNTING_SENSOR])]
+    node = grid.add("n1", ["gateway"], mounts.enter, role="static", sensors=sensors)
+    (grid.nodes["n1"].folder / "spool.db").symlink_to(disk / "spool.db")
+    node.start()
+    eventually(lambda: grid.ask("n1").get("sampled", 0) > 3)
+    fill(mounts, disk)
+    eventually(lambda: "disk is full" in (grid.folder / "n1.log").read_text())
+    sampled = grid.ask("n1")["sampled"] + 10
+    gateway.start()
+    eventually(lambda: (n1 := grid.ask("n1"))["sampled"] - n1["backlog"] > sampled)
+    counts, lost = sorted(grid.exported()["count"]), grid.ask("n1")["lost"]
+    assert len(set(counts)) == len(counts) == counts[-1] + 1 - lost
+    return {"stored": len(counts), "counted_as_lost": lost}
 
 
 def balance(stack, rng, short):
@@ -366,7 +396,18 @@ def balance(stack, rng, short):
 
 SCENARIOS = {
     scenario.__name__: scenario
-    for scenario in (kills, chain, nat, partition, address, outage, restore, full_disk, balance)
+    for scenario in (
+        kills,
+        chain,
+        nat,
+        partition,
+        address,
+        outage,
+        restore,
+        full_disk,
+        full_card,
+        balance,
+    )
 }
 
 

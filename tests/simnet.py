@@ -60,6 +60,7 @@ class Host:
         self.stream = net.rng.randbytes(8)
         self.accepts = role in ("static", "gateway")
         self.warehouse_delay_s = 0
+        self.uplink_bytes_per_s = float("inf")
         self.clock_us = -END_OF_TIME_US
         self.node = None
         self.logs = []
@@ -179,6 +180,7 @@ class Host:
         key = self.identity.certificate.link_key
         event = Received(their_connection, key, self.address.host, payload)
         end[3] = max(busy_until, net.now + net.rng.uniform(0.005, 0.05))
+        end[3] += len(payload) / self.uplink_bytes_per_s
         peer.later(end[3], lambda: peer.handle(event))
         if net.rng.random() < net.repeats:
             peer.later(end[3] + net.rng.uniform(0, 1), lambda: peer.handle(event))

@@ -1,5 +1,6 @@
 """Clocks, clones, metered links and sick peers, on the simulated network."""
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -159,3 +160,32 @@ def test_any_bytes_decode_to_a_message_or_are_called_malformed(payload):
     except messages.MalformedError:
         return
     assert messages.decode(messages.encode(message)) == message
+
+
+def test_nodes_that_all_wait_for_a_peer_still_agree_on_a_time(tmp_path):
+    net = Network(tmp_path, 0)
+    a, b = net.host("a"), net.host("b")
+    a.seeds = [b]
+    clocks = dict.fromkeys([a.start(), b.start()], (0, Trust.UNAIDED))
+    assert errors_after_a_while(net, clocks) == [(0, Trust.UNAIDED)] * 2
+
+
+def test_followers_follow_their_source_when_it_is_put_right(tmp_path):
+    net = Network(tmp_path, 0)
+    source, *followers = net.grid(5)
+    clocks = dict.fromkeys(followers, (0, Trust.NONE))
+    for error_s in (3600, 0):
+        errors = errors_after_a_while(net, clocks | {source: (error_s, Trust.SYNCHRONISED)})
+        assert errors[:4] == [(error_s, Trust.FOLLOWING)] * 4
+
+
+def test_a_backlog_drains_over_a_slow_uplink_without_the_node_being_failed(tmp_path, seed):
+    net = Network(tmp_path, seed)
+    gateway, host = net.host("gateway", "gateway").start(), net.host("on weak 4G")
+    host.accepts, host.uplink_bytes_per_s = False, 8000
+    for values in np.random.default_rng(0).random((1000, 20, 2)):
+        host.spool.append(host.stream, rows_of(values))
+    host.start()
+    net.run_until(lambda: not host.spool.backlog, within_s=100)
+    assert "peer failed" not in dict(gateway.logs)
+    assert sum(len(payload) for sender, _, payload in net.sent if sender is host) < 400_000

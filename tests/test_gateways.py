@@ -124,3 +124,29 @@ def test_live_readings_overtake_a_backlog(tmp_path):
     host.sample(rows_of([7, 7]))
     assert net.run_until(lambda: net.query("SELECT 1 FROM readings WHERE no2 = 7")) <= 2
     assert host.spool.backlog > 100_000
+
+
+def test_a_gateway_that_restarts_without_its_database_still_names_the_grids_warehouse(tmp_path):
+    net = Network(tmp_path, 0)
+    first, stray = net.host("first", "gateway").start(), net.host("stray", "gateway")
+    stray.warehouse = Warehouse(tmp_path / "other.db")
+    net.run(5)
+    first.warehouse_delay_s = 1000
+    hosts = [first.start(), stray.start(), net.host("n").start()]
+    hosts[2].sample(rows_of([1, 1]))
+    net.run(60)
+    assert hosts[2].spool.backlog == 1
+    assert stray.warehouse.ledger("n") == {}
+
+
+def test_streams_stay_put_when_the_shared_warehouse_is_slow_for_all(tmp_path, seed):
+    net = Network(tmp_path, seed)
+    streams = Streams(net, 6, (1, 1))
+    for gateway in streams.gateways:
+        gateway.warehouse_delay_s = 4
+    streams.run(60)
+    net.sent.clear()
+    streams.run(90)
+    assert len({(sender, gateway) for sender, gateway, _ in net.messages(messages.Delivery)}) == 6
+    assert not net.messages(messages.Audit)
+    assert all(host.spool.backlog <= 25 * rate for host, rate in streams.rates.items())

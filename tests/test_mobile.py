@@ -9,6 +9,8 @@ from p2pgrid.model.nodes import Position
 from p2pgrid.model.rows import Rows
 from p2pgrid.model.times import SECOND_US
 from p2pgrid.protocol import messages
+from p2pgrid.protocol.events import Enquire
+from p2pgrid.protocol.identity import Revocation, sign
 
 KM = 1 / 111.195
 
@@ -159,3 +161,52 @@ def test_now_has_a_buss_readings_only_from_where_it_was_in_range(tmp_path):
     ]
     assert answer["quantities"]["no2"]["count"] == 10
     assert [node["name"] for node in ask(net, statics[1], within_m=50)["nodes"]] == ["stop0"]
+
+
+def test_a_bus_goes_straight_to_the_gateway_when_its_stop_is_cut_off(tmp_path, seed):
+    net = Network(tmp_path, seed)
+    (stop,), bus = street(net, stops=1)
+    drive(net, bus, [0] * 30)
+    net.cut = {(stop, net.hosts[0]), (net.hosts[0], stop)}
+    drive(net, bus, [0] * 120, start_s=30)
+    assert bus.spool.backlog <= 11
+
+
+def test_a_bus_that_was_long_away_does_not_bring_a_dead_node_back(tmp_path, seed):
+    net = Network(tmp_path, seed)
+    (_, dead), bus = street(net, stops=2)
+    net.partition([bus])
+    dead.start()
+    net.run(60)
+    dead.crash()
+    net.run(700)
+    net.cut = set()
+    net.run(90)
+    assert {host.state_of(dead) for host in net.running} == {"failed"}
+
+
+def test_points_handed_over_under_a_wrong_clock_do_not_block_later_ones(tmp_path):
+    net = Network(tmp_path, 0)
+    (stop,), bus = street(net, stops=1)
+    drive(net, bus, [0] * 30, start_s=400 * 86_400)
+    drive(net, bus, [0] * 60)
+    guests = stop.spool.guests_between(bus.node.clouds.basis.digest, START_US, START_US + HOUR_US)
+    assert len(guests["bus"]) >= 40
+
+
+def test_a_metered_bus_answers_an_operator_and_leaves_a_revoked_stop(tmp_path, seed):
+    net = Network(tmp_path, seed)
+    (stop,), _ = street(net, stops=1)
+    bus = net.host("metered", "mobile", is_metered=True).start()
+    drive(net, bus, [0] * 45)
+    operator, replies = net.host("laptop", "operator").start(), []
+    net.run(1)
+    operator.handle(Enquire("metered", b"?", replies.append))
+    net.run(4)
+    assert replies == [b"metered?"]
+    operator.revocations = [
+        sign(Revocation("stop0", stop.identity.certificate.link_key), net.authority)
+    ]
+    operator.start()
+    net.run(8)
+    assert uplinks(bus)[-2:] == ["stop0", "gateway"]

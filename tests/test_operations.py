@@ -42,6 +42,7 @@ def test_an_operator_inspects_a_node_that_accepts_no_connections(grid, tmp_path)
                 "hidden"
             ] * 2
         assert "knows no node named nobody" in error_line("status", laptop, "--node", "nobody")
+        assert "add --node NAME" in error_line("status", laptop)
         assert "is neither" in error_line("status", hidden, "--node", "hub")
         assert "is an operator's folder" in error_line("run", laptop)
 

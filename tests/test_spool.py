@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from simnet import START_US, rows_of
 
+from p2pgrid.model.errors import MalformedError
 from p2pgrid.model.rows import Rows
 from p2pgrid.spool.quota import Quota
 from p2pgrid.spool.salvage import SYMPTOMS
@@ -164,7 +165,8 @@ def spool_path(tmp_path_factory):
 
 def survive(folder, content):
     """Does what the daemon does with a spool, and returns the numbers of the readings delivered."""
-    (folder / "spool.db").write_bytes(content)
+    if content is not None:
+        (folder / "spool.db").write_bytes(content)
     sent = []
     with closing(Spool(folder / "spool.db")) as spool:
         steps = [lambda: spool.append(b"new run ", rows_of([-1, 0])), lambda: spool.times_since(0)]
@@ -202,3 +204,29 @@ def test_a_damaged_spool_is_set_aside_and_gives_what_it_can(tmp_path, spool_path
     assert spool.set_aside == tmp_path / "spool.damaged-1.db"
     assert spool.set_aside.stat().st_size >= len(content)
     assert len(set(numbers)) == len(numbers) == 20_001 - spool.losses["damage"] > 19_000
+
+
+def test_numbering_goes_on_after_damage_that_took_everything(tmp_path):
+    with closing(Spool(tmp_path / "spool.db")) as spool:
+        fill(spool, 3)
+        spool.close()
+        (tmp_path / "spool.db").write_bytes(bytes(8192))
+        assert spool.recover(MalformedError())
+        fill(spool, 1, first=300)
+        assert [(batch.first, batch.end) for batch in spool.undelivered(1).batches] == [(300, 400)]
+
+
+@pytest.mark.parametrize("renames_before_the_crash", range(5))
+def test_a_crash_during_salvage_loses_nothing(
+    tmp_path, spool_path, monkeypatch, renames_before_the_crash
+):
+    content = spool_path.read_bytes()[:-4096]
+    (tmp_path / "calm").mkdir()
+    _, expected = survive(tmp_path / "calm", content)
+    rename, left = Path.rename, iter(range(renames_before_the_crash))
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(Path, "rename", lambda path, to: next(left) is None or rename(path, to))
+        survive(tmp_path, content)
+    spool, numbers = survive(tmp_path, None)
+    assert spool.set_aside
+    assert set(numbers) == set(expected) > set(range(19_000))

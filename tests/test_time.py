@@ -64,9 +64,12 @@ def test_what_a_machine_trusts():
     assert clock.read()[1] is Trust.UNAIDED
     clock.not_before_us = clock.system_us() + 10**9  # It woke earlier than it went to sleep.
     assert clock.read()[1] is Trust.NONE
-    clock.hear_gps(1_800_000_000)
+    for second, time_s in enumerate([4e9, 315_964_800, *range(1_800_000_000, 1_800_000_012)]):
+        assert (clock.read()[1] is Trust.NONE) or second > 11
+        clock._booted_at_us -= 10**6
+        clock.hear_gps(time_s)
     time_us, trust = clock.read()
-    assert (time_us // 10**7, trust) == (180_000_000, Trust.SYNCHRONISED)
+    assert (time_us // 10**7, trust) == (180_000_001, Trust.SYNCHRONISED)
 
 
 def test_each_reading_gets_the_last_good_fix_while_it_is_fresh():

@@ -112,6 +112,34 @@ def test_a_quantity_that_is_numbers_from_one_node_and_text_from_another(where, w
     assert exported(where).columns["level"].tolist() == ["1.5", "high"]
 
 
+def test_a_new_quantity_leaves_users_views_and_grants_whole(where, warehouse):
+    warehouse.store([counting("a", 0, 3)])
+    is_postgres = isinstance(where, str)
+    with closing(psycopg.connect(where) if is_postgres else sqlite3.connect(where)) as db:
+        db.execute("CREATE VIEW mine AS SELECT sum(no2) FROM readings")
+        db.execute("GRANT SELECT ON readings TO pg_monitor" if is_postgres else "SELECT 1")
+        db.commit()
+    columns = {"lat": np.ones(1), "no2": np.array(["high"], object)}
+    assert warehouse.store([consignment("b", 0, Rows(np.array([0]), columns))])[0].refusals == [
+        None
+    ]
+    assert query(where, "SELECT * FROM mine") == [(3,)]
+    if is_postgres:
+        assert query(where, "SELECT has_table_privilege('pg_monitor', 'readings', 'select')")[0][0]
+
+
+def test_a_long_query_delays_only_the_batch_that_needs_a_new_column(postgres):
+    url = postgres.new_database()
+    novel = consignment("b", 0, Rows(np.array([START_US]), {"o3": np.ones(1)}))
+    with closing(Warehouse(url)) as warehouse:
+        warehouse.store([counting("a", 0, 3)])
+        with psycopg.connect(url) as analyst:
+            analyst.execute("SELECT * FROM readings")
+            delayed, stored = warehouse.store([novel, counting("a", 3, 6)])
+        assert ("lock timeout" in delayed.refusals[0], stored.refusals) == (True, [None])
+        assert warehouse.store([novel])[0].refusals == [None]
+
+
 def test_only_the_greatest_result_of_a_window_is_wanted_and_kept(where, warehouse):
     basis = Basis.of(grid_settings())
     lesser, greater = (
@@ -210,6 +238,8 @@ def test_the_password_stays_out_of_logs_status_and_errors(grid, postgres, tmp_pa
         f"postgresql://me:{secret}%zz@{closed}/db",
         f"postgresql://me:a@{secret}@{closed}/db",
         f"postgresql://me:{secret}/a@{closed}/db",
+        f"host=127.0.0.1 password={secret}",
+        f"jdbc:postgresql://{closed}/db?password={secret}",
         f"mysql://me:{secret}@{closed}/db",
     ):
         said.append(error_line("export", url))

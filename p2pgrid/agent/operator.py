@@ -124,7 +124,7 @@ def revoke(grid: Path, name: str) -> Document:
     authority = keys.read_authority(grid)
     folder = next((f for f in paths.node_folders(grid) if f.name == name), None)
     if folder is None:
-        raise UserError(f"{grid} has no node named {name}")
+        raise UserError(f"{grid} has no node named {name}: its folder in {paths.NODES} is needed")
     link_key = keys.read_identity(folder).certificate.link_key
     revoked = revocations.read(grid, signing_key_of(authority))
     if link_key not in revocations.keys_of(revoked):

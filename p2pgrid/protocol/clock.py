@@ -14,13 +14,15 @@ from p2pgrid.protocol.members import Member
 from p2pgrid.protocol.messages import Trust
 
 _VOTES_LAST_S = 600
+_NO_SOURCE = 255
 # Peers' times arrive late by the link's delay. Within this, the clock that we have is kept.
 _TOLERANCE_US = 2 * SECOND_US
 
 
 class _Vote(NamedTuple):
     offset_us: int
-    trust: Trust
+    # Followers confirm each other, so the nearer to a source, the more a vote weighs.
+    weight: tuple[Trust, int]
     heard_at: float
 
 
@@ -31,33 +33,38 @@ class PeerClock:
         self._votes: dict[str, _Vote] = {}
         self._offset_us = 0
         self.trust = Trust.NONE
+        self.stratum = 0
 
-    def _vote(self, time_us: int, trust: Trust) -> _Vote:
-        return _Vote(time_us - round(self._agenda.now * SECOND_US), trust, self._agenda.now)
+    def _vote(self, time_us: int, trust: Trust, stratum: int) -> _Vote:
+        now = self._agenda.now
+        return _Vote(time_us - round(now * SECOND_US), (trust, -stratum), now)
 
     def read(self) -> tuple[int, Trust]:
         time_us = round(self._agenda.now * SECOND_US) + self._offset_us
         return min(max(time_us, EARLIEST_US), LATEST_US), self.trust
 
-    def hear(self, peer: Member, time_us: int, trust: Trust) -> None:
+    def hear(self, peer: Member, time_us: int, trust: Trust, stratum: int) -> None:
+        self._needs_a_peer = False
         if trust:
-            self._votes[peer.name] = self._vote(time_us, min(trust, Trust.FOLLOWING))
+            self._votes[peer.name] = self._vote(time_us, trust, stratum)
 
     def set_own(self, time_us: int, trust: Trust) -> None:
         """What this machine says. Called every second or so, which is when votes are counted."""
-        own = self._vote(time_us, trust)
+        own = self._vote(time_us, trust, 0)
         if trust is Trust.SYNCHRONISED:
-            self._offset_us, self.trust = own.offset_us, trust
+            self._offset_us, self.trust, self.stratum = own.offset_us, trust, 0
             return
-        self.trust = min(self.trust, Trust.FOLLOWING)
+        if self.trust >= Trust.FOLLOWING:
+            self.trust, self.stratum = Trust.FOLLOWING, _NO_SOURCE
         since = self._agenda.now - _VOTES_LAST_S
         self._votes = {name: vote for name, vote in self._votes.items() if vote.heard_at > since}
         votes = [*self._votes.values(), own]
-        best = max(vote.trust for vote in votes)
-        if best < max(self.trust, Trust.UNAIDED) or (self._needs_a_peer and not self._votes):
+        best_trust, nearness = best = max(vote.weight for vote in votes)
+        if best_trust < max(self.trust, Trust.UNAIDED) or self._needs_a_peer:
             return
         # A clock that was off runs behind, so of two that disagree the later is the likelier.
-        median_us = statistics.median_high(v.offset_us for v in votes if v.trust == best)
+        median_us = statistics.median_high(vote.offset_us for vote in votes if vote.weight == best)
         known = [self._offset_us] if self.trust else []
         close = (us for us in (own.offset_us, *known) if abs(us - median_us) <= _TOLERANCE_US)
-        self._offset_us, self.trust = next(close, median_us), best
+        self._offset_us, self.trust = next(close, median_us), min(best_trust, Trust.FOLLOWING)
+        self.stratum = min(1 - nearness, _NO_SOURCE) if self.trust is Trust.FOLLOWING else 0

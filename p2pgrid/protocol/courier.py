@@ -10,6 +10,7 @@
 import itertools
 from functools import partial
 
+from p2pgrid.model.rows import BATCH_BYTES
 from p2pgrid.protocol import gateways
 from p2pgrid.protocol.agenda import Agenda, Timer
 from p2pgrid.protocol.members import Member, Members
@@ -19,6 +20,7 @@ from p2pgrid.protocol.routes import Router
 from p2pgrid.protocol.stores import SpoolStore, Undelivered, offer_of
 
 _RESULTS_PER_DELIVERY = 16
+_LEAST_BATCH_BYTES, _FIRST_BATCH_BYTES = 4096, 16_384
 _PATIENCE_PROBES = 5
 _MAX_PATIENCE_S = 600
 _AUDIT_EVERY_S = 3600
@@ -43,8 +45,11 @@ class Courier:
         self._gather_s = gather_s
         self._patience_s = self._least_patience_s = _PATIENCE_PROBES * interval_s
         self._numbers = itertools.count()
-        # Which gateway, warehouse and connection to it the last audit was of.
-        self._audited: object = None
+        # For each gateway, the run, warehouse and connection that its last audit was of.
+        self._audited: dict[str, object] = {}
+        self._interval_s = interval_s
+        self._batch_bytes = _FIRST_BATCH_BYTES
+        self.has_given_up = False
         self._asked_of: object = None
         self._asked_at = self._stuck_s = 0.0
         self._wanted: set[Offer] = set()
@@ -73,7 +78,7 @@ class Courier:
             self._router.send(self.gateway, self._request)
 
     def _audit_again(self) -> None:
-        self._audited = None
+        self._audited.clear()
         self.nudge()
         self._agenda.after(_AUDIT_EVERY_S, self._audit_again)
 
@@ -81,6 +86,16 @@ class Courier:
     def _to_audit(self) -> object:
         load = self.gateway and self.gateway.record.load
         return load and (self.gateway, load.warehouse, load.epoch)
+
+    @property
+    def _needs_audit(self) -> bool:
+        return bool(self.gateway and self._audited.get(self.gateway.name) != self._to_audit)
+
+    def _resize(self, factor: float) -> None:
+        """Probes queue behind a delivery, so a slow one would get us taken for dead."""
+        self._batch_bytes = min(
+            max(round(self._batch_bytes * factor), _LEAST_BATCH_BYTES), BATCH_BYTES
+        )
 
     def _proceed_after(self, delay_s: float) -> None:
         self._stop_waiting()
@@ -102,23 +117,23 @@ class Courier:
             self._patience_s = self._least_patience_s
             self._use(best)
             self._proceed_after(0)
-        elif self.is_idle and self._audited != self._to_audit:
+        elif self.is_idle and self._needs_audit:
             self._proceed_after(0)
 
     def _use(self, gateway: Member | None) -> None:
         self.gateway = gateway
         if self._members.me.is_fixed:
-            self._overlay.kept = gateway
+            self._overlay.kept = [gateway]
 
     def _proceed(self) -> None:
         self._stop_waiting()
         if self._is_using_spool or self.gateway is None:
             return
-        if self._audited != self._to_audit:
+        if self._needs_audit:
             self._ask(Audit(next(self._numbers)))
         else:
             self._is_using_spool, self._has_news = True, False
-            job = partial(self._spool.undelivered, _RESULTS_PER_DELIVERY)
+            job = partial(self._spool.undelivered, _RESULTS_PER_DELIVERY, self._batch_bytes)
             self._agenda.work("spool", job, self._deliver)
 
     def _deliver(self, undelivered: Undelivered) -> None:
@@ -130,10 +145,11 @@ class Courier:
             wanted = [result for result in results if offer_of(result) in self._wanted]
             self._ask(Delivery(next(self._numbers), batches, offers, wanted, self._spool.sampled))
         else:
+            self._wanted.clear()
             self._rest(0)
 
     def _rest(self, at_least_s: float) -> None:
-        if self._has_backlog or self._wanted or self._audited != self._to_audit:
+        if self._has_backlog or self._wanted or self._needs_audit:
             self._proceed_after(at_least_s)
         elif self._has_news:
             self._proceed_after(max(at_least_s, self._gather_s))
@@ -150,6 +166,8 @@ class Courier:
             self._router.send(self.gateway, request)
 
     def _give_up(self) -> None:
+        self.has_given_up = True
+        self._resize(1 / 4)
         options = gateways.by_preference(self._members)
         if self.gateway in options:
             self._router.forget(self.gateway)
@@ -165,13 +183,20 @@ class Courier:
             return
         if message.warehouse != gateways.grid_warehouse(self._members):
             return
-        self._patience_s = max(self._least_patience_s, 2 * (self._agenda.now - self._asked_at))
+        self.has_given_up, taken_s = False, self._agenda.now - self._asked_at
+        self._patience_s = max(self._least_patience_s, 2 * taken_s)
         self._stop_waiting()
         self._is_using_spool = True
         if isinstance(message, Receipt) and isinstance(request, Delivery):
+            # A busy warehouse holds a delivery for up to two commits, whatever the link.
+            on_the_link_s = taken_s - 2 * message.wait_s
+            if on_the_link_s > self._interval_s:
+                self._resize(1 / 2)
+            elif on_the_link_s < self._interval_s / 2 and self._has_backlog:
+                self._resize(2)
             self._take_receipt(request, message)
         elif isinstance(message, Ledger):
-            self._audited = self._asked_of
+            self._audited[sender.name] = self._asked_of
             job = partial(self._spool.reconcile, message.streams)
             self._agenda.work("spool", job, self._reconciled)
         else:

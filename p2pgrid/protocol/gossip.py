@@ -35,10 +35,13 @@ class Gossiper:
             self._links.send(peer, Revocations(list(self._members.revoked.values())))
 
     def take_revocations(self, revocations: list[Signed]) -> None:
-        if sum(map(self._members.revoke, revocations)):
-            self.on_revoked()
+        if news := list(filter(self._members.is_new_revocation, revocations)):
+            # The revoked node is told too, before its link goes, for the mobile nodes behind it.
             for neighbour in self._links.neighbours:
-                self._tell_revocations(neighbour)
+                self._links.send(neighbour, Revocations(news))
+            for signed in news:
+                self._members.revoke(signed)
+            self.on_revoked()
 
     def _member_changed(self, member: Member) -> None:
         if not self._news:
@@ -51,10 +54,14 @@ class Gossiper:
 
     def _spread(self) -> None:
         news, self._news = list(self._news.values()), {}
-        # A metered neighbour gets the news when it next compares digests.
         neighbours = [member for member in self._links.neighbours if not member.record.is_metered]
         for neighbour in self._agenda.rng.sample(neighbours, min(_FANOUT, len(neighbours))):
             self.tell(neighbour, news)
+        # Other news can wait for a metered node's next probe, but an operator is about to ask.
+        if operators := [member for member in news if member.role == "operator"]:
+            for neighbour in self._links.neighbours:
+                if neighbour.record.is_metered:
+                    self.tell(neighbour, operators)
 
     def tell(self, listener: Member, about: list[Member]) -> None:
         for start in range(0, len(about), _RUMOURS_PER_MESSAGE):
@@ -62,9 +69,8 @@ class Gossiper:
             self._links.send(listener, Gossip([member.rumour() for member in part]))
 
     def compare(self, peer: Member, digest: int) -> None:
-        if digest == self._members.digest:
-            self._joined()
-        else:
+        # The digest leaves out failed members, of whom a newcomer has yet to hear.
+        if digest != self._members.digest or not self.has_joined:
             self._send_roster(peer, wants_reply=True)
 
     def _joined(self) -> None:

@@ -13,7 +13,7 @@ from p2pgrid.protocol.balance import Balancer
 from p2pgrid.protocol.members import Member, Members
 from p2pgrid.protocol.messages import Audit, Delivery, Ledger, Load, Receipt, WarehouseId
 from p2pgrid.protocol.routes import Router
-from p2pgrid.protocol.stores import Consignment, WarehouseStore
+from p2pgrid.protocol.stores import Consignment, SpoolStore, WarehouseStore
 
 # Times here count probe intervals.
 _REVIEW_EVERY = 1
@@ -36,6 +36,7 @@ class Intake:
         members: Members,
         router: Router,
         warehouse: WarehouseStore,
+        spool: SpoolStore,
         capacity: float,
         interval_s: float,
     ) -> None:
@@ -47,12 +48,17 @@ class Intake:
         self._interval_s = interval_s
         self.balancer = Balancer(agenda, members, interval_s)
         self._waiting: _Requests = {}
-        self._connection: tuple[WarehouseId, int] | None = None
+        self._spool = spool
+        # Until its database answers, a gateway still names it. Otherwise the grid would forget
+        # its warehouse, and a gateway with a wrong one would get the readings.
+        self._connection = (spool.warehouse, 0) if spool.warehouse else None
+        self._was_slow = True
         self._job_started_at: float | None = None
         self._worked_s = 0.0
         self._reviewed_at = agenda.now
         self._fitness = 1.0
         self.busy_share = 0.0
+        self._publish()
         agenda.after(0, self._review)
 
     def receive(self, sender: Member, request: Delivery | Audit) -> None:
@@ -85,10 +91,17 @@ class Intake:
 
     def _served(self, outcome: tuple[tuple[WarehouseId, int], _Replies]) -> None:
         now, started_at, self._job_started_at = self._agenda.now, self._job_started_at or 0, None
+        was_slow, self._was_slow = (
+            self._was_slow,
+            now - started_at > _STALLED_AFTER * self._interval_s,
+        )
         self._worked_s += now - max(started_at, self._reviewed_at)
         is_new_connection = outcome[0] != self._connection
         self._connection, replies = outcome
         if is_new_connection:
+            keep = partial(self._spool.keep_warehouse, self._connection[0])
+            self._agenda.work("spool", keep, lambda _: None)
+        if is_new_connection or was_slow:
             self._publish()
         # Waiting makes senders' batches larger and fewer, which is what a slow database wants.
         wait_s = min(now - started_at, _MAX_WAIT_S) if self.busy_share > _SLOW else 0.0
@@ -117,7 +130,9 @@ class Intake:
     @property
     def _is_stalled(self) -> bool:
         started_at, limit_s = self._job_started_at, _STALLED_AFTER * self._interval_s
-        return started_at is not None and self._agenda.now - started_at > limit_s
+        return self._was_slow or (
+            started_at is not None and self._agenda.now - started_at > limit_s
+        )
 
     def _publish(self) -> None:
         """Every node hears each change, so small ones are kept back."""

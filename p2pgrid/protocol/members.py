@@ -46,6 +46,8 @@ class Member:
     since: float
     accusers: list[Run] = field(default_factory=list)
     suspicion: Timer | None = None
+    # A further run of a known name may be an old one, told of by a node that was long away.
+    doubted_at: float = -math.inf
 
     @property
     def name(self) -> str:
@@ -130,16 +132,16 @@ class Members:
             raise MalformedError("a position is not on Earth")
         return certificate, record
 
-    def revoke(self, signed: Signed) -> bool:
-        """Returns whether this was news."""
+    def is_new_revocation(self, signed: Signed) -> bool:
         if read_unverified(signed, Revocation).link_key in self.revoked:
             return False
-        link_key = verify(signed, self._identity.authority_key, Revocation).link_key
-        self.revoked[link_key], self._digest = signed, None
+        return bool(verify(signed, self._identity.authority_key, Revocation))
+
+    def revoke(self, checked: Signed) -> None:
+        self.revoked[read_unverified(checked, Revocation).link_key], self._digest = checked, None
         for member in list(self.by_run.values()):
             if member is not self.me and member.is_live and self.is_revoked(member):
                 self._set_state(member, State.FAILED)
-        return True
 
     def is_revoked(self, member: Member) -> bool:
         return member.certificate.link_key in self.revoked
@@ -187,6 +189,8 @@ class Members:
             if state >= State.FAILED and certificate.name in self.by_name:
                 return
             member = Member(certificate, record, rumour.record, state, self._agenda.now)
+            if certificate.name in self.by_name:
+                member.doubted_at = self._agenda.now
             self.by_run[record.run] = member
             self._runs_of.setdefault(member.name, []).append(member)
         elif state is State.FAILED and member.is_live:

@@ -179,6 +179,8 @@ class Ack(Tagged, frozen=True):
     roster_digest: Counter | None
     time_us: Annotated[int, Meta(ge=EARLIEST_US, le=LATEST_US)] = 0
     trust: Trust = Trust.NONE
+    # Links between the sender and a synchronised node, if it follows one.
+    stratum: Annotated[int, Meta(ge=0, le=255)] = 0
 
 
 class Nack(Tagged, frozen=True):

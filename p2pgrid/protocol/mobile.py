@@ -1,36 +1,26 @@
-"""Mobile nodes: finding the nearest static node, and getting each point into the clouds once.
+"""Getting each of a mobile node's points into the clouds once.
 
-- A mobile node keeps one outbound link, to the nearest fixed node that answers. Its readings go
-  through that node to a gateway.
-- It does not cluster. On a timer it hands its new points to a static node, which clusters them.
+- A mobile node does not cluster. On a timer it hands its new points to a static node, which does.
 - Which node a span of points is for is on disk before they are sent, and never changes. They follow
   that node through the grid until it answers or fails, so they cannot count in two places.
 """
 
 import itertools
-import math
 from collections.abc import Callable
 from functools import partial
 
 from p2pgrid.mining.clouds import step_means
 from p2pgrid.model.errors import MalformedError
-from p2pgrid.model.nodes import Position
 from p2pgrid.model.rows import BATCH_ROWS, Ints, Rows
 from p2pgrid.model.settings import GridSettings
 from p2pgrid.model.times import END_OF_TIME_US, SECOND_US
 from p2pgrid.protocol.agenda import Agenda, Timer
-from p2pgrid.protocol.links import Links, contact_of
 from p2pgrid.protocol.members import METERED_SLOWDOWN, Member, Members
 from p2pgrid.protocol.messages import Handoff, State, Taken
-from p2pgrid.protocol.overlay import Overlay
 from p2pgrid.protocol.results import Basis, Result
 from p2pgrid.protocol.routes import Router
 from p2pgrid.protocol.stores import Parcel, SpoolStore, offer_of
-
-_MAX_BACKOFF_PROBES = 15
-_DIALS_AT_ONCE = 2
-# Another node must be this much nearer, or a bus halfway between two would swap all day.
-_NEARER_SHARE, _NEARER_M = 0.8, 20
+from p2pgrid.protocol.uplink import Uplink
 
 
 def upload_interval_s(settings: GridSettings, is_metered: bool) -> float:
@@ -48,62 +38,6 @@ def closing_time_us(own_clock_us: int, members: Members, settings: GridSettings)
     handed = [record.handed_until_us for record in mobiles]
     handed += [None for name in settings.replay.mobiles if name not in members.by_name]
     return min([own_clock_us, *(-END_OF_TIME_US if us is None else us for us in handed)])
-
-
-class Uplink:
-    def __init__(
-        self,
-        agenda: Agenda,
-        members: Members,
-        links: Links,
-        overlay: Overlay,
-        router: Router,
-        interval_s: float,
-    ) -> None:
-        self._agenda = agenda
-        self._members = members
-        self._links = links
-        self._overlay = overlay
-        self._router = router
-        self._interval_s = interval_s
-        self.position: Position | None = None
-        self.on_changed: Callable[[], None] = lambda: None
-        links.on_linked.append(lambda member: self._choose())
-        agenda.after(0, self._tick)
-
-    def metres_to(self, member: Member) -> float:
-        place = member.record.position
-        return self.position.metres_to(place) if self.position and place else math.inf
-
-    def _order(self, member: Member) -> tuple[bool, float]:
-        distance_m = self.metres_to(member)
-        if member is self._router.uplink:
-            distance_m = min(distance_m * _NEARER_SHARE, distance_m - _NEARER_M)
-        return not member.clusters, distance_m
-
-    def _tick(self) -> None:
-        self._choose()
-        self._agenda.after(self._interval_s, self._tick)
-
-    def _choose(self) -> None:
-        before = self._router.uplink
-        linked = [member for member in self._links.neighbours if member.is_fixed]
-        chosen = min(linked, key=lambda m: (self._order(m), m is not before), default=None)
-        self._router.uplink = self._overlay.kept = chosen
-        nearer = [
-            member
-            for member in self._members.current("static")
-            if member.state is State.ALIVE
-            and (chosen is None or self._order(member) < self._order(chosen))
-        ]
-        contacts = filter(None, map(contact_of, sorted(nearer, key=self.metres_to)))
-        due = [c for c in contacts if self._links.may_dial(c, _MAX_BACKOFF_PROBES)]
-        dialling = sum(link.member is None for link in self._links.dialled)
-        for contact in due[: max(0, _DIALS_AT_ONCE - dialling)]:
-            self._links.dial(contact)
-        if chosen and chosen is not before:
-            self._agenda.info("uploading through", peer=chosen.name)
-            self.on_changed()
 
 
 class Guest:
@@ -189,8 +123,10 @@ class Guest:
             self._wait(self._every_s)
             return
         from_us = self._parcel.until_us
-        if not self._is_replay and self.clock_us < END_OF_TIME_US:
-            from_us = max(from_us, self._ready_until_us - self.basis.recent_span_us)
+        if not self._is_replay and abs(self.clock_us) < END_OF_TIME_US:
+            now_us, span_us = self._ready_until_us, self.basis.recent_span_us
+            # Older points would be too late. A cursor far ahead was left by a wrong clock.
+            from_us = now_us if from_us > now_us + span_us else max(from_us, now_us - span_us)
         self._packed_up_to_us = self._ready_until_us
         job = partial(self._pack, host.name, from_us, self._ready_until_us)
         self._agenda.work("spool", job, partial(self._packed, host))

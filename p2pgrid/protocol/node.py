@@ -19,7 +19,7 @@ from p2pgrid.protocol.identity import Identity, Signed
 from p2pgrid.protocol.intake import Intake
 from p2pgrid.protocol.links import Contact, Links
 from p2pgrid.protocol.members import METERED_SLOWDOWN, Member, Members
-from p2pgrid.protocol.mobile import Guest, Host, Uplink, upload_interval_s
+from p2pgrid.protocol.mobile import Guest, Host, upload_interval_s
 from p2pgrid.protocol.nearby import Nearby
 from p2pgrid.protocol.operator import Enquirer
 from p2pgrid.protocol.overlay import Overlay
@@ -28,6 +28,7 @@ from p2pgrid.protocol.probes import Prober
 from p2pgrid.protocol.results import Basis
 from p2pgrid.protocol.routes import Router
 from p2pgrid.protocol.stores import SpoolStore, WarehouseStore
+from p2pgrid.protocol.uplink import Uplink
 from p2pgrid.protocol.waves import Waves
 from p2pgrid.protocol.windows import Surroundings
 
@@ -153,12 +154,15 @@ class Node(Peer):
         self.intake = None
         if stores.warehouse:
             capacity = profile.capacity
-            self.intake = Intake(agenda, members, router, stores.warehouse, capacity, interval_s)
+            self.intake = Intake(
+                agenda, members, router, stores.warehouse, spool, capacity, interval_s
+            )
         self._uplink = None
         self.clouds: Guest | Paper | Waves
         if is_mobile:
-            self._uplink = Uplink(agenda, members, links, self._overlay, router, interval_s)
-            self._uplink.on_changed = lambda: self.courier.resend(self.courier.gateway)
+            self._uplink = Uplink(
+                agenda, members, links, self._overlay, router, self.courier, interval_s
+            )
             self.clouds = Guest(agenda, members, router, self._uplink, spool, settings)
         else:
             around = Surroundings(

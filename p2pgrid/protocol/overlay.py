@@ -35,8 +35,8 @@ class Overlay:
         self._wanted = wanted
         self._interval_s = interval_s
         self._reshuffle_at = agenda.now + _RESHUFFLE_EVERY * interval_s * (1 + agenda.rng.random())
-        # A link that is in use, and is not one of the random ones.
-        self.kept: Member | None = None
+        # Links that are in use, and are not among the random ones.
+        self.kept: list[Member | None] = []
         agenda.after(0, self._tick)
 
     def _tick(self) -> None:
@@ -54,7 +54,7 @@ class Overlay:
             if not self._links.is_linked(member) and (contact := contact_of(member))
         ]
         dialled = self._links.dialled
-        ours = [link for link in dialled if link.member and link.member is not self.kept]
+        ours = [link for link in dialled if link.member and link.member not in self.kept]
         is_spare = len(ours) > self._wanted and len(self._links.neighbours) > 1
         if is_spare and now - ours[0].opened_at > _YOUNG_FOR * self._interval_s:
             self._links.hang_up(ours[0])

@@ -88,7 +88,7 @@ class Prober:
         been cut off along with a node that was lost, and then nobody is linked to it to notice."""
         last_word_at = max(member.since, self._probed_at.get(member.name, -math.inf))
         is_unwatched = member.state is State.ALIVE and not self._links.is_linked(member)
-        return is_unwatched and last_word_at <= self._members.last_loss_at
+        return is_unwatched and last_word_at <= max(self._members.last_loss_at, member.doubted_at)
 
     def _unreachable(self, contact: Contact) -> None:
         for member in self._members.by_name.values():
@@ -98,7 +98,7 @@ class Prober:
     def _check_successor(self) -> None:
         """Each node answers for the names from its own up to the next fixed node's."""
         me, known = self._members.me, self._members.by_name
-        if me.is_fixed and self._members.last_loss_at > -math.inf:
+        if me.is_fixed:
             names = sorted(known)
             place = names.index(me.name)
             for member in (known[name] for name in names[place + 1 :] + names[:place]):
@@ -166,7 +166,10 @@ class Prober:
 
     def receive(self, sender: Member, message: Ping | PingRequest | Ack | Nack) -> None:
         if isinstance(message, Ping):
-            self._links.send(sender, Ack(message.probe, self._members.digest, *self._clock.read()))
+            self._links.send(
+                sender,
+                Ack(message.probe, self._members.digest, *self._clock.read(), self._clock.stratum),
+            )
         elif isinstance(message, PingRequest):
             if target := self._members.by_run.get(message.target):
                 self._ping(target, 0.7 * self._interval_s, self._nack, (sender, message.probe))
@@ -176,7 +179,7 @@ class Prober:
             if isinstance(message, Nack):
                 probe.nacks += sender in probe.helpers
             elif sender is probe.target or sender in probe.helpers:
-                self._clock.hear(sender, message.time_us, message.trust)
+                self._clock.hear(sender, message.time_us, message.trust, message.stratum)
                 self._answered(message.probe, sender, message.roster_digest)
 
     def _answered(self, number: int, sender: Member, roster_digest: int | None) -> None:

@@ -30,6 +30,8 @@ class Parcel(NamedTuple):
 
 class SpoolStore(Protocol):
     sampled: int
+    # The one that this node, as a gateway, last wrote to.
+    warehouse: WarehouseId | None
 
     def rows_between(self, start_us: int, end_us: int) -> Rows: ...
 
@@ -42,12 +44,14 @@ class SpoolStore(Protocol):
 
     def keep_result(self, result: Result) -> None: ...
 
-    def undelivered(self, max_results: int) -> Undelivered: ...
+    def undelivered(self, max_results: int, batch_bytes: int) -> Undelivered: ...
 
     def mark_delivered(self, batches: list[Batch], results: list[Offer]) -> None: ...
 
     def reconcile(self, ledger: dict[bytes, Ranges]) -> int:
         """Queue again what the ledger lacks, and return how many readings that is."""
+
+    def keep_warehouse(self, warehouse: WarehouseId) -> None: ...
 
     def parcel(self, basis: bytes) -> Parcel | None: ...
 

@@ -11,6 +11,10 @@ from p2pgrid.protocol.messages import Trust
 _TIME_ERROR = 5
 # By then NTP has had its chance, and the clock is as good as it will get by itself.
 _UNAIDED_AFTER_US = 300 * SECOND_US
+_GPS_STEADY_FOR_US = 10 * SECOND_US
+_GPS_JITTER_US = 2 * SECOND_US
+# The start of 2020. An earlier date is a receiver's default, or its week counter rolling over.
+_GPS_FROM_US = 1_577_836_800 * SECOND_US
 
 
 class MachineClock:
@@ -20,6 +24,7 @@ class MachineClock:
         boot_id = Path("/proc/sys/kernel/random/boot_id")
         self.boot = boot_id.read_text().strip() if sys.platform == "linux" else ""
         self._gps_boot_time_us: int | None = None
+        self._gps_claim = 0, 0
         # A clock that is behind the node's own last reading is wrong.
         self.not_before_us = EARLIEST_US
 
@@ -34,8 +39,16 @@ class MachineClock:
         return 0 <= int(ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512))) < _TIME_ERROR
 
     def hear_gps(self, time_s: float) -> None:
-        if 0 < time_s * SECOND_US < LATEST_US:
-            self._gps_boot_time_us = round(time_s * SECOND_US) - self.since_boot_us()
+        """Receivers report nonsense while they start, and the whole grid may follow this clock."""
+        if not _GPS_FROM_US < time_s * SECOND_US < LATEST_US:
+            return
+        now_us = self.since_boot_us()
+        boot_time_us = round(time_s * SECOND_US) - now_us
+        claimed_us, since_us = self._gps_claim
+        if abs(boot_time_us - claimed_us) > _GPS_JITTER_US:
+            self._gps_claim = boot_time_us, now_us
+        elif now_us - since_us >= _GPS_STEADY_FOR_US:
+            self._gps_boot_time_us = boot_time_us
 
     def read(self) -> tuple[int, Trust]:
         if self._is_always_right or self.is_synchronised():

@@ -1,11 +1,13 @@
 """Keeping a spool within its size. What the warehouse already has goes first."""
 
+import os
 import shutil
 import sqlite3
 from pathlib import Path
 from typing import NamedTuple
 
-_DISK_RESERVE_BYTES = 32 * 1024 * 1024
+_SHORT_BYTES = 32 * 1024 * 1024
+_RESERVE_BYTES = 2 * 1024 * 1024
 _SLACK_BYTES = 64 * 1024
 _CHUNKS_AT_ONCE = 32
 
@@ -22,17 +24,19 @@ class Quota(NamedTuple):
     # How far back from the newest reading windows may still need rows.
     needed_for_us: int
 
-    def enforce(self, db: sqlite3.Connection, folder: Path) -> Lost:
+    def enforce(self, db: sqlite3.Connection, path: Path) -> Lost:
         used, allocated = _sizes(db)
+        free = shutil.disk_usage(path.parent).free
+        if free > 2 * _RESERVE_BYTES and not _reserve(path).exists():
+            _reserve(path).write_bytes(os.urandom(_RESERVE_BYTES))
         # On a filling disk, the file stops growing and reuses its own pages.
-        is_disk_short = shutil.disk_usage(folder).free < _DISK_RESERVE_BYTES
-        comfortable = (
-            min(self.size_bytes, allocated - _SLACK_BYTES) if is_disk_short else self.size_bytes
-        )
+        as_it_is = min(self.size_bytes, allocated - _SLACK_BYTES)
+        comfortable = as_it_is if free < _SHORT_BYTES else self.size_bytes
+        bearable = as_it_is if free < _RESERVE_BYTES / 2 else self.size_bytes
         while used > comfortable and self._drop_delivered(db):
             used, _ = _sizes(db)
         lost = Lost(0, 0)
-        while used > self.size_bytes and any(dropped := self._drop_undelivered(db)):
+        while used > bearable and any(dropped := self._drop_undelivered(db)):
             lost = Lost(lost.dated + dropped.dated, lost.undated + dropped.undated)
             used, _ = _sizes(db)
         return lost
@@ -70,6 +74,16 @@ class Quota(NamedTuple):
             "DELETE FROM undated WHERE id = (SELECT min(id) FROM undated) RETURNING count"
         ).fetchall()
         return Lost(0, undated[0][0] if undated else 0)
+
+
+def _reserve(path: Path) -> Path:
+    return path.with_suffix(".reserve")
+
+
+def release_reserve(db: sqlite3.Connection, path: Path) -> None:
+    """Even to note a receipt or to drop a reading takes room, so some is set by for a full disk."""
+    _reserve(path).unlink(missing_ok=True)
+    db.execute("PRAGMA wal_checkpoint(RESTART)")
 
 
 def _sizes(db: sqlite3.Connection) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from p2pgrid import database
-from p2pgrid.model.errors import MalformedError
+from p2pgrid.model.errors import MalformedError, StorageError
 from p2pgrid.model.rows import Rows
 from p2pgrid.protocol.results import Result
 from p2pgrid.spool.schema import FORMAT
@@ -38,16 +38,30 @@ def is_damage(error: BaseException | None) -> bool:
     return isinstance(error, SYMPTOMS)
 
 
-def salvage(path: Path) -> Path:
-    """Returns where the damaged file now is."""
+def finish_salvage(path: Path) -> Path | None:
+    """Puts a salvaged spool in place, if one is ready, and returns where the damaged one went.
+
+    Nothing is moved until the new file is whole, so a crash at any point loses no more.
+    """
+    salvaged = path.with_suffix(".salvaged")
+    if not salvaged.exists():
+        return None
     names = (path.with_name(f"{path.stem}.damaged-{n}{path.suffix}") for n in itertools.count(1))
     aside = next(name for name in names if not name.exists())
     for suffix in ("-wal", "-shm", ""):
         with contextlib.suppress(FileNotFoundError):
             Path(f"{path}{suffix}").rename(f"{aside}{suffix}")
+    salvaged.rename(path)
+    return aside
+
+
+def salvage(path: Path, next_seqs: dict[bytes, int]) -> None:
+    draft = path.with_suffix(".salvaging")
+    for stale in path.parent.glob(f"{draft.name}*"):
+        stale.unlink()
     with (
-        contextlib.closing(database.connect(path, FORMAT)) as new,
-        contextlib.closing(sqlite3.connect(aside)) as old,
+        contextlib.closing(database.connect(draft, FORMAT)) as new,
+        contextlib.closing(sqlite3.connect(path)) as old,
         database.transaction(new),
     ):
         # This makes SQLite read what it can of a file that is shorter than its header says.
@@ -65,6 +79,7 @@ def salvage(path: Path) -> Path:
             "INSERT INTO streams SELECT stream, max(end_seq) FROM chunks WHERE 1 GROUP BY stream "
             "ON CONFLICT DO UPDATE SET next_seq = max(next_seq, excluded.next_seq)"
         )
+        new.executemany("REPLACE INTO streams VALUES (?, ?)", next_seqs.items())
         # The readings missing from among those that wait. Some may have been delivered already.
         new.execute(
             """WITH waiting AS (SELECT stream, min(first_seq) AS oldest FROM chunks
@@ -75,7 +90,9 @@ def salvage(path: Path) -> Path:
             INSERT INTO losses SELECT 'damage', missing FROM holes WHERE missing > 0
             ON CONFLICT DO UPDATE SET readings = readings + excluded.readings"""
         )
-    return aside
+    if Path(f"{draft}-wal").exists():  # Closing could not move the log into the file.
+        raise StorageError("there is no room to salvage the spool")
+    draft.rename(path.with_suffix(".salvaged"))
 
 
 def _check(table: str, row: list[Any]) -> None:

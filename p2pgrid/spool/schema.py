@@ -36,6 +36,8 @@ FORMAT = database.Format(
             from_us INTEGER NOT NULL, until_us INTEGER NOT NULL, rows BLOB NOT NULL)""",
         "CREATE TABLE files (name TEXT PRIMARY KEY, stream BLOB NOT NULL)",
         "CREATE TABLE contacts (address TEXT NOT NULL, link_key BLOB NOT NULL)",
+        """CREATE TABLE warehouse (
+            id INTEGER PRIMARY KEY, created_us INTEGER NOT NULL, token BLOB NOT NULL)""",
         "CREATE TABLE losses (cause TEXT PRIMARY KEY, readings INTEGER NOT NULL)",
     ),
     # A crash of the process loses nothing. `Spool.sync` bounds what a power cut can.

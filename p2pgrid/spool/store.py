@@ -17,11 +17,11 @@ from p2pgrid.model.nodes import Address
 from p2pgrid.model.rows import BATCH_BYTES, BATCH_ROWS, UNDATED, Ints, Rows
 from p2pgrid.model.times import EARLIEST_US, END_OF_TIME_US, LATEST_US
 from p2pgrid.protocol.links import Contact
-from p2pgrid.protocol.messages import Batch, Offer, Ranges
+from p2pgrid.protocol.messages import Batch, Offer, Ranges, WarehouseId
 from p2pgrid.protocol.results import Result
 from p2pgrid.protocol.stores import Parcel, Undelivered, gaps
-from p2pgrid.spool.quota import Lost, Quota
-from p2pgrid.spool.salvage import SYMPTOMS, is_damage, salvage
+from p2pgrid.spool.quota import Lost, Quota, release_reserve
+from p2pgrid.spool.salvage import SYMPTOMS, finish_salvage, is_damage, salvage
 from p2pgrid.spool.schema import FORMAT
 
 # More than this in one run is a failing card or a fault of ours, and copies would fill the disk.
@@ -34,8 +34,10 @@ class Spool:
     def __init__(self, path: Path, quota: Quota | None = None) -> None:
         self._path = path.resolve()  # SQLite keeps its log beside the file that a link points to.
         self._quota = quota
-        self.set_aside: Path | None = None
+        self.set_aside = finish_salvage(self._path)
         self._recoveries = 0
+        # Outlives damage to the file: a number used twice would be skipped as a repeat.
+        self._next_seqs: dict[bytes, int] = {}
         try:
             self._open()
         except (UserError, *SYMPTOMS) as error:
@@ -47,6 +49,8 @@ class Spool:
         self._synced_changes = 0
         known = self._db.execute("SELECT * FROM contacts")
         self.contacts = [Contact(Address.parse(address), link_key) for address, link_key in known]
+        last = self._db.execute("SELECT created_us, token FROM warehouse").fetchone()
+        self.warehouse = WarehouseId(*last) if last else None
         self._recount()
 
     def _recount(self) -> None:
@@ -59,13 +63,15 @@ class Spool:
 
     def recover(self, error: Exception) -> bool:
         """If the error means that the file is damaged, carries on in a new one."""
+        if self._quota and getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
+            release_reserve(self._db, self._path)
         is_damaged = is_damage(error) or is_damage(error.__cause__)
         if not is_damaged or self._recoveries >= _MAX_RECOVERIES:
             return False
-        self._recoveries += 1
         if hasattr(self, "_db"):
             self._db.close()
-        self.set_aside = salvage(self._path)
+        salvage(self._path, self._next_seqs)
+        self.set_aside, self._recoveries = finish_salvage(self._path), self._recoveries + 1
         self._open()
         return True
 
@@ -83,7 +89,7 @@ class Spool:
     def _growing(self) -> Iterator[None]:
         """A transaction that adds to the spool, after making room."""
         with database.transaction(self._db):
-            lost = self._quota.enforce(self._db, self._path.parent) if self._quota else Lost(0, 0)
+            lost = self._quota.enforce(self._db, self._path) if self._quota else Lost(0, 0)
             self.count_loss("quota", sum(lost))
             yield
         self.backlog -= lost.dated
@@ -136,6 +142,7 @@ class Spool:
             )
             seq += len(batch)
         self._db.execute("REPLACE INTO streams VALUES (?, ?)", (stream, seq))
+        self._next_seqs[stream] = seq
 
     def hold(self, stream: bytes, rows: Rows, boot: str, guess_us: int) -> None:
         """Keeps readings whose times count from the start of `boot`, until they can be dated."""
@@ -153,7 +160,7 @@ class Spool:
         with database.transaction(self._db):
             held = self._db.execute(
                 "DELETE FROM undated WHERE id IN "
-                "(SELECT id FROM undated WHERE boot != ? OR ? ORDER BY id LIMIT 1024) RETURNING *",
+                "(SELECT id FROM undated WHERE boot != ? OR ? ORDER BY id LIMIT 128) RETURNING *",
                 (boot, boot_time_us is not None),
             ).fetchall()
             released = []
@@ -239,18 +246,18 @@ class Spool:
                 (result.basis.digest, result.start_us, result.rank, msgspec.msgpack.encode(result)),
             )
 
-    def undelivered(self, max_results: int) -> Undelivered:
+    def undelivered(self, max_results: int, batch_bytes: int = BATCH_BYTES) -> Undelivered:
         """The oldest readings, and the newest too, so that a backlog never holds those up."""
         batches: list[Batch] = []
         for order in ("ASC", "DESC"):
             if sum(batch.end - batch.first for batch in batches) < self.backlog:
-                batches.append(self._batch(order, batches))
+                batches.append(self._batch(order, batches, batch_bytes))
         query = "SELECT body FROM results WHERE delivered = 0 ORDER BY start_us LIMIT ?"
         results = list(_results(self._db.execute(query, (max_results,))))
         has_all_rows = sum(batch.end - batch.first for batch in batches) >= self.backlog
         return Undelivered(batches, results, has_all_rows and len(results) < max_results)
 
-    def _batch(self, order: str, taken: list[Batch]) -> Batch:
+    def _batch(self, order: str, taken: list[Batch], batch_bytes: int) -> Batch:
         """A run of one stream's undelivered chunks, from the oldest or back from the newest."""
         outside = "delivered = 0 AND NOT (stream = ? AND first_seq >= ? AND first_seq < ?)"
         span = (taken[0].stream, taken[0].first, taken[0].end) if taken else (b"", 0, 0)
@@ -270,7 +277,7 @@ class Spool:
         parts = {first: packed}
         for next_first, next_end, next_size, packed in chunks:
             size_bytes += next_size
-            is_full = size_bytes > BATCH_BYTES or end - first + next_end - next_first > BATCH_ROWS
+            is_full = size_bytes > batch_bytes or end - first + next_end - next_first > BATCH_ROWS
             if is_full or (next_first != end and next_end != first):
                 break
             parts[next_first] = packed
@@ -316,6 +323,12 @@ class Spool:
         before = self.backlog
         self._recount()
         return self.backlog - before
+
+    def keep_warehouse(self, warehouse: WarehouseId) -> None:
+        self._db.execute(
+            "REPLACE INTO warehouse VALUES (1, ?, ?)", msgspec.structs.astuple(warehouse)
+        )
+        self.warehouse = warehouse
 
     def keep_contacts(self, contacts: list[Contact]) -> None:
         with database.transaction(self._db):

@@ -47,6 +47,9 @@ class Backend(ABC):
         """Until the transaction ends. False if another gateway has it, which may be frozen."""
 
     @abstractmethod
+    def redefine_view(self, name: str, select: str) -> None: ...
+
+    @abstractmethod
     def make_room(self, times_us: Ints) -> None:
         """Outside a transaction, before rows with these times are inserted."""
 

@@ -14,7 +14,7 @@ _URL = re.compile(
 
 
 def locate(text: str, folder: Path) -> Location:
-    if not re.match(r"[A-Za-z][\w+]+:/", text):
+    if not re.search(r"^[A-Za-z][\w+]+:/|://|\b(host|dbname|password)\s*=", text):
         return folder / text
     if not _URL.fullmatch(text):
         # The text itself is not shown, since it may hold a password.

@@ -47,7 +47,7 @@ _SCHEMA = (
         jsonb_array_elements_text(doc -> 'features') WITH ORDINALITY AS f (feature, number)""",
     f"""CREATE VIEW cloud_nodes AS SELECT {_CLOUD_KEY}, node
     FROM {_EACH_CLOUD}, jsonb_array_elements_text(c.cloud -> 'nodes') AS n (node)""",
-    *schema.reading_views(_TIME, {}).values(),
+    *schema.first_views(_TIME),
 )
 
 
@@ -150,6 +150,11 @@ class Postgres(Backend):
         return bool(
             self.execute("SELECT pg_try_advisory_xact_lock(hashtextextended(?, 0))", [key])[0][0]
         )
+
+    def redefine_view(self, name: str, select: str) -> None:
+        # Every gateway's writes queue behind this lock, so it is not waited for long.
+        self.execute("SET LOCAL lock_timeout = '1s'")
+        self.execute(f"CREATE OR REPLACE VIEW {name} AS {select}")
 
     def make_room(self, times_us: Ints) -> None:
         months = np.unique(

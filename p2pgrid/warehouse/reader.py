@@ -29,6 +29,13 @@ def reading(where: location.Location) -> Iterator["WarehouseReader"]:
         raise UnreadableError(f"cannot read the warehouse {name}: {error}") from error
 
 
+def _expression(name: str, known: schema.Quantities) -> str:
+    as_text, as_number = known.get((name, True)), known.get((name, False))
+    if as_text and as_number:
+        return f"coalesce(q{as_text}, CAST(q{as_number} AS TEXT))"
+    return f"q{as_text or as_number}"
+
+
 class WarehouseReader:
     def __init__(self, db: Backend) -> None:
         self._db = db
@@ -51,7 +58,10 @@ class WarehouseReader:
     def tables(self) -> Iterator[Table]:
         """Every reading, by time and then station, in parts. The last part may be empty."""
         known = schema.quantities(self._db)
-        selected = ["time_us", "station", *(quantity.expression for quantity in known.values())]
+        names = sorted(
+            dict.fromkeys(name for name, _ in known), key=lambda n: n not in ("lat", "lon")
+        )
+        selected = ["time_us", "station", *(_expression(name, known) for name in names)]
         query = (
             f"SELECT {', '.join(selected)} FROM {schema.ROWS_WITH_STATIONS} "
             f"ORDER BY time_us, {self._db.station_order}, stream_id, seq"
@@ -59,7 +69,7 @@ class WarehouseReader:
         for part in self._db.stream(query, _CELLS_AT_ONCE // len(selected)):
             cells = np.array(part, object).reshape(-1, len(selected))
             columns: dict[str, Column] = {
-                name: values if quantity.has_text else values.astype(np.float64)
-                for (name, quantity), values in zip(known.items(), cells.T[2:], strict=True)
+                name: values if (name, True) in known else values.astype(np.float64)
+                for name, values in zip(names, cells.T[2:], strict=True)
             }
             yield Table(cells[:, 1], Rows(cells[:, 0].astype(np.int64), columns))

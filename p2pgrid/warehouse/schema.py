@@ -1,10 +1,8 @@
 """The tables that both databases share, and how quantities become columns and the readings view.
 
-A quantity's numbers are the column q<id> of reading_rows, and its texts, if it has any, are t<id>.
-So no user's text ever names a table's column.
+A quantity is the column q<id> of reading_rows, so no user's text ever names a table's column. The
+views only ever gain columns at their end, which keeps users' own views and grants on them whole.
 """
-
-from typing import NamedTuple
 
 from p2pgrid.warehouse.backend import Backend
 
@@ -26,40 +24,41 @@ def tables(id_type: str, bytes_type: str) -> tuple[str, ...]:
             stream_id BIGINT NOT NULL, first_seq BIGINT NOT NULL, end_seq BIGINT NOT NULL,
             PRIMARY KEY (stream_id, first_seq))""",
         f"""CREATE TABLE quantities (
-            id {id_type} PRIMARY KEY, name TEXT NOT NULL UNIQUE, has_text INTEGER NOT NULL)""",
+            id {id_type} PRIMARY KEY, name TEXT NOT NULL, is_text INTEGER NOT NULL,
+            UNIQUE (name, is_text))""",
         f"""CREATE TABLE windows (
             basis {bytes_type} NOT NULL, start_us BIGINT NOT NULL, rank {bytes_type} NOT NULL,
             report TEXT NOT NULL, PRIMARY KEY (basis, start_us))""",
     )
 
 
-class Quantity(NamedTuple):
-    id: int
-    has_text: bool
-
-    @property
-    def expression(self) -> str:
-        return f"coalesce(t{self.id}, CAST(q{self.id} AS TEXT))" if self.has_text else f"q{self.id}"
+# Each name, and whether as text, with the number of its column. One name can have both kinds.
+Quantities = dict[tuple[str, bool], int]
 
 
-def quantities(db: Backend) -> dict[str, Quantity]:
-    query = "SELECT id, name, has_text FROM quantities ORDER BY name NOT IN ('lat', 'lon'), id"
-    return {name: Quantity(id, bool(has_text)) for id, name, has_text in db.execute(query)}
+def quantities(db: Backend) -> Quantities:
+    query = "SELECT id, name, is_text FROM quantities ORDER BY id"
+    return {(name, bool(is_text)): number for number, name, is_text in db.execute(query)}
 
 
-def reading_views(time_expression: str, known: dict[str, Quantity]) -> dict[str, str]:
+def first_views(time_expression: str) -> list[str]:
+    views = reading_views(time_expression, {})
+    return [f"CREATE VIEW {name} AS {select}" for name, select in views.items()]
+
+
+def reading_views(time_expression: str, known: Quantities) -> dict[str, str]:
     views = {}
     for view, extra in (("readings", []), ("node_readings", ["node", "stream_id", "seq"])):
         columns = [f"{time_expression} AS time", "station", *extra]
         taken = {"time", "station", *extra}
-        for name, quantity in known.items():
+        for (name, _), number in known.items():
             if name.casefold() in taken or len(name.encode()) > _MAX_NAME_BYTES:
-                name = f"{name.encode()[:50].decode(errors='ignore')} ({quantity.id})"
+                name = f"{name.encode()[:50].decode(errors='ignore')} ({number})"
             while name.casefold() in taken:
                 name += "'"
             taken.add(name.casefold())
-            columns.append(f"{quantity.expression} AS {_quoted(name)}")
-        views[view] = f"CREATE VIEW {view} AS SELECT {', '.join(columns)} FROM {ROWS_WITH_STATIONS}"
+            columns.append(f"q{number} AS {_quoted(name)}")
+        views[view] = f"SELECT {', '.join(columns)} FROM {ROWS_WITH_STATIONS}"
     return views
 
 

@@ -43,7 +43,7 @@ _FORMAT = database.Format(
         FROM {_EACH_CLOUD}, json_each(cloud.value, '$.centre') AS part""",
         f"""CREATE VIEW cloud_nodes AS SELECT {_CLOUD_KEY}, part.value AS node
         FROM {_EACH_CLOUD}, json_each(cloud.value, '$.nodes') AS part""",
-        *schema.reading_views(_ISO_TIME, {}).values(),
+        *schema.first_views(_ISO_TIME),
     ),
     # A receipt promises that the readings will survive a power cut.
     synchronous="FULL",
@@ -104,6 +104,10 @@ class Sqlite(Backend):
 
     def try_lock(self, key: str) -> bool:
         return True  # A transaction has the whole file to itself.
+
+    def redefine_view(self, name: str, select: str) -> None:
+        self.execute(f"DROP VIEW {name}")
+        self.execute(f"CREATE VIEW {name} AS {select}")
 
     def make_room(self, times_us: Ints) -> None:
         """One table holds all times."""

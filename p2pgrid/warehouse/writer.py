@@ -5,7 +5,7 @@ import itertools
 
 import msgspec
 
-from p2pgrid.model.errors import MalformedError
+from p2pgrid.model.errors import MalformedError, StorageError
 from p2pgrid.model.rows import Rows, is_text
 from p2pgrid.protocol.identity import Certificate
 from p2pgrid.protocol.messages import Batch, Offer, Ranges, WarehouseId
@@ -16,12 +16,16 @@ from p2pgrid.warehouse import location, schema
 _BUSY = "another gateway is still storing this node's readings"
 
 
+def _kinds(rows: Rows) -> list[tuple[str, bool]]:
+    return [(name, is_text(column)) for name, column in rows.columns.items()]
+
+
 class Warehouse:
     """For one thread at a time. Any number of gateways may write to the same database."""
 
     def __init__(self, where: location.Location) -> None:
         self._db = location.connect(where, create=True)
-        self._quantities: dict[str, schema.Quantity] = {}
+        self._quantities: schema.Quantities = {}
 
     def close(self) -> None:
         self._db.close()
@@ -44,42 +48,35 @@ class Warehouse:
             rows = Rows.unpack(batch.rows)
             if not len(rows) or len(rows) != batch.end - batch.first:
                 raise MalformedError("a batch does not hold the readings that it names")
-            if self._lacks_columns(rows):
+            if not set(_kinds(rows)) <= self._quantities.keys():
                 self._add_columns(rows)
-        except MalformedError as error:
+        except (MalformedError, StorageError) as error:
+            # A long query can keep a column from being added, which must not hold up other nodes.
             return str(error)
         self._db.make_room(rows.times_us)
         return rows
-
-    def _lacks_columns(self, rows: Rows) -> bool:
-        known = self._quantities
-        return any(
-            n not in known or is_text(v) > known[n].has_text for n, v in rows.columns.items()
-        )
 
     def _add_columns(self, rows: Rows) -> None:
         db = self._db
         with db.transaction(alone=True):
             known = schema.quantities(db)
-            if len(known.keys() | rows.columns.keys()) > schema.MAX_QUANTITIES:
+            new = [kind for kind in _kinds(rows) if kind not in known]
+            if len(known) + len(new) > schema.MAX_QUANTITIES:
                 raise MalformedError(
                     f"a warehouse holds at most {schema.MAX_QUANTITIES} quantities"
                 )
-            # Readers lock a view before its table, so we do too.
-            for view in schema.reading_views("", {}):
-                db.execute(f"DROP VIEW {view}")
-            for name, column in rows.columns.items():
-                if name not in known:
-                    query = "INSERT INTO quantities (name, has_text) VALUES (?, 0) RETURNING id"
-                    known[name] = schema.Quantity(db.execute(query, [name])[0][0], False)
-                    db.execute(f"ALTER TABLE reading_rows ADD q{known[name].id} {db.number_type}")
-                if is_text(column) and not known[name].has_text:
-                    db.execute("UPDATE quantities SET has_text = 1 WHERE name = ?", [name])
-                    db.execute(f"ALTER TABLE reading_rows ADD t{known[name].id} TEXT")
-            known = schema.quantities(db)
-            for statement in schema.reading_views(db.time_expression, known).values():
-                db.execute(statement)
+            self._define_views(known)  # Readers lock a view before its table, so we do too.
+            for name, as_text in new:
+                query = "INSERT INTO quantities (name, is_text) VALUES (?, ?) RETURNING id"
+                number = known[name, as_text] = db.execute(query, [name, int(as_text)])[0][0]
+                column_type = "TEXT" if as_text else db.number_type
+                db.execute(f"ALTER TABLE reading_rows ADD q{number} {column_type}")
+            self._define_views(known)
         self._quantities = known
+
+    def _define_views(self, known: schema.Quantities) -> None:
+        for name, select in schema.reading_views(self._db.time_expression, known).items():
+            self._db.redefine_view(name, select)
 
     def _store(self, consignment: Consignment, unpacked: list[Rows | str]) -> Stored:
         sender, delivery = consignment
@@ -108,9 +105,7 @@ class Warehouse:
         )
         bounds = [batch.first, batch.end, *itertools.chain(*touching)]
         db.execute("INSERT INTO ledger VALUES (?, ?, ?)", (stream_id, min(bounds), max(bounds)))
-        columns = [
-            f"{'t' if is_text(v) else 'q'}{self._quantities[n].id}" for n, v in rows.columns.items()
-        ]
+        columns = [f"q{self._quantities[kind]}" for kind in _kinds(rows)]
         for first, end in gaps(touching, batch.first, batch.end):
             db.insert(stream_id, first, rows[first - batch.first : end - batch.first], columns)
 
