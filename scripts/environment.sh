@@ -13,7 +13,7 @@ use_environment() {
     fi
     echo "Setting up $venv" >&2
     "$python" -m venv "$venv" >&2
-    "$venv/bin/python" -m pip install --quiet --no-compile --editable "$root[$1]" >&2
+    "$venv/bin/python" -m pip install --quiet --editable "$root[$1]" >&2
     echo "$wanted" > "$stamp"
   fi
   export PATH="$venv/bin:$PATH"
