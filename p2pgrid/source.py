@@ -6,9 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from p2pgrid.agent import enrolment, keys, paths
-from p2pgrid.agent.config import NodeConfig
-from p2pgrid.files import toml
+from p2pgrid.agent import enrolment, paths
 from p2pgrid.model.errors import UserError, needs_extra
 from p2pgrid.model.rows import Table
 from p2pgrid.warehouse.location import Location, locate
@@ -22,11 +20,14 @@ def resolve(source: str) -> Location:
     place = locate(source, Path())
     if isinstance(place, str) or not place.is_dir():
         return place
-    is_grid = (place / paths.AUTHORITY).exists()
-    folders = [node.folder for node in enrolment.enrolled(place)] if is_grid else []
-    for folder in [place] if (place / paths.NODE_CONFIG).exists() else folders:
-        if keys.read_identity(folder).certificate.role == "gateway":
-            return locate(toml.load(folder / paths.NODE_CONFIG, NodeConfig).warehouse, folder)
+    nodes = []
+    if (place / paths.NODE_CONFIG).exists():
+        nodes = [enrolment.read_node(place)]
+    elif (place / paths.AUTHORITY).exists():
+        nodes = enrolment.enrolled(place)
+    for node in nodes:
+        if node.certificate.role == "gateway":
+            return locate(node.config.warehouse, node.folder)
     raise UserError(f"{place} is not the folder of a gateway, or of a grid that has one")
 
 

@@ -77,13 +77,15 @@ def _write_settings(grid: Path, folder: Path, config: NodeConfig) -> None:
             shutil.copyfile(grid / shared, folder / shared)
 
 
+def read_node(folder: Path) -> Enrolled:
+    certificate = keys.read_identity(folder).certificate
+    return Enrolled(folder, certificate, toml.load(folder / paths.NODE_CONFIG, NodeConfig))
+
+
 def enrolled(grid: Path) -> list[Enrolled]:
     """Those that have not been revoked."""
     revoked = revocations.keys_of(revocations.read(grid, signing_key_of(keys.read_authority(grid))))
-    nodes = [
-        Enrolled(f, keys.read_identity(f).certificate, toml.load(f / paths.NODE_CONFIG, NodeConfig))
-        for f in paths.node_folders(grid)
-    ]
+    nodes = map(read_node, paths.node_folders(grid))
     return [node for node in nodes if node.certificate.link_key not in revoked]
 
 

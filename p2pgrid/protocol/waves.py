@@ -159,12 +159,19 @@ class Waves(Clustering[_Window]):
                 self._links.send(peer, poll)
         return iens
 
+    def _recent_starts(self) -> list[int]:
+        return sorted(self._settled)[-RECENT_WINDOWS:]
+
+    def _would_be_recent(self, start_us: int) -> bool:
+        recent = self._recent_starts()
+        return len(recent) < RECENT_WINDOWS or start_us > recent[0]
+
     def _holdings(self, theirs: dict[int, Holding], turn: int) -> list[Holding]:
         starts = list(theirs)
         if turn < 2:
             starts += [window.start_us for window in self._oldest_active()]
             # Naming the last few lets the sides of a partition merge what they settled apart.
-            starts += sorted(self._settled)[-RECENT_WINDOWS:]
+            starts += self._recent_starts()
         holdings, room = [], _GIFT_BYTES
         for start_us in list(dict.fromkeys(starts))[:MAX_WINDOWS_PER_MESSAGE]:
             if window := self._window(start_us):
@@ -194,8 +201,8 @@ class Waves(Clustering[_Window]):
     def _check(self, exchange: Exchange) -> None:
         packed = [summary.pieces for held in exchange.holdings for summary in held.summaries]
         wire.check(packed, len(self.basis.features))
+        size = wire.layout(len(self.basis.features)).itemsize
         for held in exchange.holdings:
-            size = wire.layout(len(self.basis.features)).itemsize
             if any(
                 sum(n for _, n in s.guests) * size > len(s.pieces)
                 for s in held.summaries
@@ -209,9 +216,7 @@ class Waves(Clustering[_Window]):
     def _take(self, holding: Holding) -> None:
         window = self._window(holding.start_us)
         if window is None:
-            recent = sorted(self._settled)[-RECENT_WINDOWS:]
-            is_recent = len(recent) < RECENT_WINDOWS or holding.start_us > recent[0]
-            if holding.waves is not None or is_recent:
+            if holding.waves is not None or self._would_be_recent(holding.start_us):
                 self._asked_about(holding.start_us)
             return
         has_news = bool(holding.result and self._adopt(window, holding.result))

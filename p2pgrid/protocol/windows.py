@@ -111,9 +111,8 @@ class Clustering(ABC, Generic[W]):
         """Every reading from before this time is in the spool."""
         self._own_clock_us = clock_us
         self.clock_us = closing_time_us(clock_us, self._members, self._settings)
-        if (
-            self.latest and self.latest.start_us > clock_us
-        ):  # The clock was wrong, and is put right.
+        # A clock that was wrong has been put right.
+        if self.latest and self.latest.start_us > clock_us:
             self.latest = None
             self._settled = {start: w for start, w in self._settled.items() if start <= clock_us}
         self._open_due()

@@ -150,9 +150,8 @@ class Swarm:
                     return outcome
                 show_progress(self._progress)
             except UnreadableError:
-                if isinstance(
-                    self._warehouse, Path
-                ):  # A server may come back, and a file will not.
+                # A server may come back, and a file will not.
+                if isinstance(self._warehouse, Path):
                     raise
             self._pause(_CHECK_EVERY_S)
 
