@@ -64,5 +64,38 @@ def test_rows_unpack_to_even_columns_or_are_called_malformed(times, column):
         assert len(rows.columns["no2"]) == len(rows)
 
 
+@given(st.binary(max_size=24), st.integers(0, 9), st.binary(max_size=48), st.binary(max_size=2))
+def test_steps_unpack_to_even_columns_or_are_called_malformed(firsts, width, planes, missing):
+    with suppress(MalformedError):
+        steps = [firsts.ljust(16, b"\0"), width, planes, missing]
+        rows = Rows.unpack(zlib.compress(msgpack.packb([1, steps, {"no2": 1}])))
+        assert len(rows.columns["no2"]) == len(rows)
+
+
+def test_steps_that_would_fill_the_memory_are_refused():
+    with pytest.raises(MalformedError, match="too large"):
+        Rows.unpack(zlib.compress(msgpack.packb([1, [bytes(8), 1, bytes(5_000_000), b""], {}])))
+
+
+TENTHS = st.integers(-999, 999).map(lambda n: n / 10) | st.just(np.nan)
+
+
+@given(st.lists(TENTHS, max_size=60), st.lists(st.floats(allow_nan=False), max_size=3))
+def test_numbers_unpack_to_the_same_bits(tenths, others):
+    values = np.array([*tenths, *others], float)
+    rows = Rows(np.arange(len(values)) ** 3, {"a": values, "b": np.arange(len(values)) / 100})
+    back = Rows.unpack(rows.pack())
+    assert back.times_us.tolist() == rows.times_us.tolist()
+    assert [v.tobytes() for v in back.columns.values()] == [
+        v.tobytes() for v in rows.columns.values()
+    ]
+
+
+def test_decimal_values_with_gaps_take_under_two_bytes_each():
+    values = np.random.default_rng(0).normal(0, 1, 1000).cumsum().round(1) + 100
+    values = np.where(np.arange(1000) % 37, values.round(1), np.nan)
+    assert len(Rows(np.arange(1000) * 10**6, {"no2": values}).pack()) < 2000
+
+
 def test_a_message_with_fields_from_the_future_is_still_understood():
     assert messages.decode(b"\x01" + msgpack.packb(["ping", 5, {"new": 1}])) == messages.Ping(5)

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple, Self
 
-import msgpack
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from p2pgrid.model import deltas
 from p2pgrid.model.errors import MalformedError
 from p2pgrid.model.nodes import Position
 from p2pgrid.model.times import EARLIEST_US, LATEST_US
@@ -27,6 +27,8 @@ MAX_MAGNITUDE = 1e30
 BATCH_ROWS = 4096
 BATCH_BYTES = 256 * 1024
 _MAX_UNPACKED_BYTES = 8 * 1024 * 1024
+# For fewer rows, steps save no bytes and take several times as long.
+_FEWEST_TO_SQUEEZE = 8
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -34,14 +36,18 @@ Ints = NDArray[np.int64]
 Column = Floats | NDArray[np.object_]
 
 _Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARS)]
-_Columns = Annotated[dict[str, bytes | list[_Text | None]], msgspec.Meta(max_length=MAX_COLUMNS)]
+_Decimals = Annotated[int, msgspec.Meta(ge=0, le=deltas.MAX_DECIMALS)]
+# Doubles, or the decimal places of a column that is among the steps, or text.
+_Cells = bytes | _Decimals | list[_Text | None]
 
 
-# A class, since msgspec works out how to check any other type anew at every call.
 class _Packed(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     version: Annotated[int, msgspec.Meta(ge=1, le=FORMAT_VERSION)]
-    steps: bytes
-    columns: _Columns
+    times: bytes | deltas.Steps
+    columns: Annotated[dict[str, _Cells], msgspec.Meta(max_length=MAX_COLUMNS)]
+
+
+_DECODER = msgspec.msgpack.Decoder(_Packed)
 
 
 def is_column_name(name: str) -> bool:
@@ -123,13 +129,14 @@ class Rows:
                 yield batch
 
     def pack(self) -> bytes:
-        # Regular sampling makes the steps between times constant, and so nearly free.
-        steps = np.diff(self.times_us, prepend=0).astype("<i8").tobytes()
-        columns = {
-            name: column.tolist() if is_text(column) else column.astype("<f8").tobytes()
-            for name, column in self.columns.items()
-        }
-        return zlib.compress(msgpack.packb([FORMAT_VERSION, steps, columns]), 1)
+        times: bytes | deltas.Steps = self.times_us.astype("<i8").tobytes()
+        decimals: dict[str, int | None] = {}
+        if len(self) >= _FEWEST_TO_SQUEEZE:
+            numbers = {name: v for name, v in self.columns.items() if not is_text(v)}
+            times, places = deltas.squeeze(self.times_us, list(numbers.values()))
+            decimals = dict(zip(numbers, places, strict=True))
+        columns = {name: _cells(v, decimals.get(name)) for name, v in self.columns.items()}
+        return zlib.compress(msgspec.msgpack.encode(_Packed(FORMAT_VERSION, times, columns)), 1)
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
@@ -138,21 +145,44 @@ class Rows:
             body = inflater.decompress(packed, _MAX_UNPACKED_BYTES)
             if not inflater.eof:
                 raise ValueError("cut short or too large")
-            raw = msgspec.convert(msgpack.unpackb(body), _Packed, builtin_types=[bytes])
-            times_us = np.frombuffer(raw.steps, "<i8").cumsum()
-            columns: dict[str, Column] = {
-                name: np.frombuffer(v, "<f8") if isinstance(v, bytes) else np.array(v, object)
-                for name, v in raw.columns.items()
-            }
-        except (ValueError, zlib.error, msgspec.ValidationError) as error:
+            times_us, columns = _columns(_DECODER.decode(body))
+        except (ValueError, zlib.error) as error:
             raise MalformedError(f"unreadable rows: {error}") from error
-        if not all(is_column_name(name) and len(v) == len(times_us) for name, v in columns.items()):
-            raise MalformedError("a column has a bad name or length")
-        if any("\0" in (cell or "") for v in columns.values() if is_text(v) for cell in v):
-            raise MalformedError("a text has a NUL character, which SQL cannot hold")
-        if ((times_us < EARLIEST_US) | (times_us > LATEST_US)).any():
-            raise MalformedError("a time is out of range")
         return cls(times_us, columns)
+
+
+def _cells(column: Column, decimals: int | None) -> _Cells:
+    if decimals is not None:
+        return decimals
+    return column.tolist() if is_text(column) else column.astype("<f8", copy=False).tobytes()
+
+
+def _columns(packed: _Packed) -> tuple[Ints, dict[str, Column]]:
+    decimals = {name: cells for name, cells in packed.columns.items() if isinstance(cells, int)}
+    if isinstance(packed.times, deltas.Steps):
+        times_us, values = deltas.expand(
+            packed.times, list(decimals.values()), _MAX_UNPACKED_BYTES // 8
+        )
+        expanded = iter(values)
+    elif decimals:
+        raise ValueError("a column has no steps")
+    else:
+        times_us = np.frombuffer(packed.times, "<i8")
+    if len(times_us) and not EARLIEST_US <= times_us.min() <= times_us.max() <= LATEST_US:
+        raise ValueError("a time is out of range")
+    columns: dict[str, Column] = {}
+    for name, cells in packed.columns.items():
+        if isinstance(cells, bytes):
+            columns[name] = np.frombuffer(cells, "<f8")
+        elif isinstance(cells, int):
+            columns[name] = next(expanded)
+        elif any("\0" in cell for cell in cells if cell):
+            raise ValueError("a text has a NUL character, which SQL cannot hold")
+        else:
+            columns[name] = np.array(cells, object)
+        if not is_column_name(name) or len(columns[name]) != len(times_us):
+            raise ValueError("a column has a bad name or length")
+    return times_us, columns
 
 
 class Table(NamedTuple):
