@@ -21,10 +21,8 @@ STOLEN = "stolen"
 DETAIL = "detail"
 # Estimated from other stations. It is no measurement, so no mean, index or limit counts it.
 IMPUTED = "imputed"
-EXCLUDING = frozenset(
-    {DETAIL, WARM_UP, OUT_OF_RANGE, STUCK, DAMP, SATURATED, POOR_FIT, INVALID, WITHDRAWN, IMPUTED}
-)
-EXCLUDING |= {STOLEN}
+_OF_THE_SENSOR = WARM_UP, OUT_OF_RANGE, STUCK, DAMP, SATURATED, POOR_FIT
+EXCLUDING = frozenset({*_OF_THE_SENSOR, INVALID, WITHDRAWN, STOLEN, DETAIL, IMPUTED})
 DAMP_CORRECTED = "damp-corrected"
 # Particles beside a hygrometer that has failed. It may stay so all winter, so they still count.
 UNCORRECTED = "uncorrected"
@@ -66,9 +64,9 @@ def excludes(flags: str | None) -> bool:
 
 def usable(rows: Rows, name: str) -> Floats:
     """A quantity's values for clouds and means: NaN where a flag rules one out."""
-    values, flags = rows.numbers(name), rows.texts(name + FLAG)
     if name + FLAG not in rows.columns:
-        return values
+        return rows.numbers(name)
+    values, flags = rows.numbers(name), rows.texts(name + FLAG)
     ruled_out = set(filter(excludes, set(flags)))
     return np.where([flag in ruled_out for flag in flags], np.nan, values) if ruled_out else values
 

@@ -56,7 +56,7 @@ def is_column_name(name: str) -> bool:
 
 
 def is_text(column: Column) -> bool:
-    return column.dtype == object
+    return column.dtype.hasobject
 
 
 @dataclass(frozen=True)
@@ -100,13 +100,15 @@ class Rows:
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> Self:
-        if len(parts) == 1:
-            return cls(parts[0].times_us.copy(), {n: v.copy() for n, v in parts[0].columns.items()})
         columns: dict[str, Column] = {}
         for name in dict.fromkeys(name for part in parts for name in part.columns):
+            present = [part.columns[name] for part in parts if name in part.columns]
+            texts = sum(map(is_text, present))
+            if len(present) == len(parts) and texts in (0, len(parts)):
+                columns[name] = np.concatenate(present, dtype=object if texts else np.float64)
+                continue
             columns[name] = np.concatenate([part.numbers(name) for part in parts])
-            has_text = any(name in p.columns and is_text(p.columns[name]) for p in parts)
-            if has_text and np.isnan(columns[name]).all():
+            if texts and np.isnan(columns[name]).all():
                 columns[name] = np.concatenate([part.texts(name) for part in parts])
         return cls(np.concatenate([np.empty(0, np.int64), *(p.times_us for p in parts)]), columns)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from p2pgrid.model import flags
 from p2pgrid.model.datasets import CONTEXT
 from p2pgrid.model.rows import MAX_MAGNITUDE, PERIOD, UNDATED, Floats, Ints, Rows, is_text
-from p2pgrid.model.times import SECOND_US
+from p2pgrid.model.times import DAY_US, SECOND_US
 
 HOUR_S, DAY_S = 3600, 86_400
 ENOUGH_CAPTURE = 0.75
@@ -53,50 +53,80 @@ def measured(rows: Rows) -> list[str]:
     ]
 
 
-def _crowded(rows: Rows, name: str, gap_us: int, among: NDArray[np.bool_]) -> Ints:
-    """Places of values that have a neighbour within the gap, and so are not a period's mean."""
-    places = np.flatnonzero(among & ~np.isnan(rows.numbers(name)))
-    places = places[np.argsort(rows.times_us[places], kind="stable")]
-    gaps_us = np.diff(rows.times_us[places])
-    is_close = (gaps_us > 0) & (gaps_us < gap_us)
-    return np.concatenate([places[:-1][is_close], places[1:][is_close]])
-
-
 def sum_up(rows: Rows, period_s: int = HOUR_S) -> Sums:
     """Of one station. A row that says it covers a longer period is summed under that one."""
-    names = measured(rows)
+    return sum_apart(rows, np.zeros(len(rows), np.int64), period_s)[1]
+
+
+def sum_apart(rows: Rows, owners: Ints, period_s: int = HOUR_S) -> tuple[Ints, Sums]:
+    """`sum_up` of each owner's rows, in one go. Also returns the owner of each entry."""
+    order = _order(owners, rows.times_us)
+    rows, owners, names = rows[order], owners[order], measured(rows)
     values = np.array([flags.usable(rows, name) for name in names]).reshape(len(names), len(rows))
     is_usable = (np.abs(values) < MAX_MAGNITUDE) & (rows.numbers(UNDATED) != 1)
-    stated_s = np.nan_to_num(rows.numbers(PERIOD)).clip(0, 2**31).astype(np.int64)
-    is_longer = stated_s > max(period_s, HOUR_S)
-    period_us = period_s * SECOND_US
-    into_us = np.where(is_longer, 0, rows.times_us % period_us)
-    starts_us, periods_s = rows.times_us - into_us, np.where(is_longer, stated_s, period_s)
-    # A publisher's day starts at its own midnight, and counts as the UTC day that has most of it.
-    day_us = DAY_S * SECOND_US
-    nearest_day_us = (starts_us + day_us // 2) // day_us * day_us
-    starts_us = np.where(is_longer & (stated_s % DAY_S == 0), nearest_day_us, starts_us)
-    half_us, gaps_us = period_us // 2, np.diff(np.unique(rows.times_us))
-    is_sparse = len(gaps_us) >= 2 and gaps_us.min() >= half_us and np.median(gaps_us) <= 2 * half_us
-    is_off_beat = (into_us % half_us > 0) & (not is_sparse)
+    stated_s = np.fmax(rows.numbers(PERIOD), 0).clip(max=2**31).astype(np.int64)
+    is_longer, period_us = stated_s > max(period_s, HOUR_S), period_s * SECOND_US
+    starts_us, periods_s = rows.times_us // period_us * period_us, np.full(len(rows), period_s)
+    if is_longer.any():
+        # A publisher's day starts at its own midnight, and counts as the UTC day with most of it.
+        nearest_day_us = (rows.times_us + DAY_US // 2) // DAY_US * DAY_US
+        own_starts_us = np.where(stated_s % DAY_S == 0, nearest_day_us, rows.times_us)
+        starts_us[is_longer], periods_s[is_longer] = own_starts_us[is_longer], stated_s[is_longer]
+    into_us, half_us = np.where(is_longer, 0, rows.times_us - starts_us), period_us // 2
+    is_off_beat = (into_us != 0) & (into_us != half_us) & ~_sparse(rows.times_us, owners, half_us)
     is_finer = np.where(stated_s > 0, stated_s * SECOND_US < half_us, is_off_beat)
     marks = np.tile(1 << (4 * into_us // period_us) | FINER * is_finer, (len(names), 1))
-    if is_finer.any() and not is_finer.all():
+    if not is_finer.all() and is_finer.any():
+        is_in_doubt = np.isin(owners, owners[is_finer]) & ~is_longer
         for name, own in zip(names, marks, strict=True):
-            own[_crowded(rows, name, half_us, ~is_longer)] |= FINER
-    order = np.lexsort([starts_us, periods_s])
-    starts_us, periods_s, is_usable = starts_us[order], periods_s[order], is_usable[:, order]
-    is_first = np.ones(len(rows), bool)
-    is_first[1:] = (starts_us[1:] != starts_us[:-1]) | (periods_s[1:] != periods_s[:-1])
-    firsts = np.flatnonzero(is_first)
+            places = np.flatnonzero(is_in_doubt & ~np.isnan(rows.numbers(name)))
+            own[places[_crowded(rows.times_us[places], owners[places], half_us)]] |= FINER
     weights = is_usable
     if any(name + flags.SAMPLES in rows.columns for name in names):
         samples = np.array([rows.numbers(name + flags.SAMPLES) for name in names])
         samples = np.where(stated_s > 0, np.nan_to_num(samples), 1).clip(1, 2**31).round()
-        values, weights = values * samples, is_usable * samples[:, order].astype(np.int64)
-    counts = np.add.reduceat(weights, firsts, axis=1, dtype=np.int64)
-    totals = np.add.reduceat(np.where(is_usable, values[:, order], 0), firsts, axis=1)
-    marks = np.bitwise_or.reduceat(is_usable * marks[:, order], firsts, axis=1)
+        values, weights = values * samples, is_usable * samples.astype(np.int64)
+    order = _order(owners, periods_s, starts_us)
+    keys = np.array([owners, periods_s, starts_us])[:, order]
+    is_first = np.ones(len(rows), bool)
+    is_first[1:] = (keys[:, 1:] != keys[:, :-1]).any(axis=0)
+    firsts = np.flatnonzero(is_first)
+    counts = np.add.reduceat(weights[:, order], firsts, axis=1, dtype=np.int64)
+    totals = np.add.reduceat(np.where(is_usable, values, 0)[:, order], firsts, axis=1)
+    marks = np.bitwise_or.reduceat((is_usable * marks)[:, order], firsts, axis=1)
     at = quantities, groups = np.nonzero(counts)
-    starts_us, periods_s = starts_us[firsts][groups], periods_s[firsts][groups]
-    return Sums(names, quantities, starts_us, periods_s, totals[at], counts[at], marks[at])
+    owners, periods_s, starts_us = keys[:, firsts[groups]]
+    return owners, Sums(names, quantities, starts_us, periods_s, totals[at], counts[at], marks[at])
+
+
+def _order(*keys: Ints) -> slice | Ints:
+    """By the first key, then the next. Rows mostly are in order, and a slice copies nothing."""
+    is_tied, is_sorted = np.ones(max(len(keys[0]) - 1, 0), bool), True
+    for key in keys:
+        is_sorted = is_sorted and not (is_tied & (key[1:] < key[:-1])).any()
+        is_tied &= key[1:] == key[:-1]
+    return slice(None) if is_sorted else np.lexsort(keys[::-1])
+
+
+def _gaps_us(times_us: Ints, owners: Ints) -> Ints:
+    """Between neighbours, and 0 between two owners."""
+    return np.where(owners[1:] == owners[:-1], times_us[1:] - times_us[:-1], 0)
+
+
+def _crowded(times_us: Ints, owners: Ints, gap_us: int) -> Ints:
+    """Places of times that have a neighbour within the gap, and so are not a period's mean."""
+    gaps_us = _gaps_us(times_us, owners)
+    before = np.flatnonzero((gaps_us > 0) & (gaps_us < gap_us))
+    return np.concatenate([before, before + 1])
+
+
+def _sparse(times_us: Ints, owners: Ints, half_us: int) -> NDArray[np.bool_]:
+    """Rows of the owners whose readings come once or twice a period."""
+    gaps_us, is_sparse = _gaps_us(times_us, owners), np.zeros(len(owners), bool)
+    for owner in np.unique(owners[1:][gaps_us >= half_us]):
+        start, end = owners.searchsorted([owner, owner + 1])
+        own = gaps_us[start : end - 1]
+        own = own[own > 0]
+        is_even = len(own) >= 2 and own.min() >= half_us and np.median(own) <= 2 * half_us
+        is_sparse[start:end] = is_even
+    return is_sparse

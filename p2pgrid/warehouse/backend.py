@@ -35,6 +35,10 @@ class Backend(ABC):
     def execute(self, query: str, values: Sequence[object] | None = None) -> list[Row]: ...
 
     @abstractmethod
+    def each(self, query: str, values: Sequence[Sequence[object]]) -> list[list[Row]]:
+        """Runs it once for each set of values, in one round trip."""
+
+    @abstractmethod
     def stream(self, query: str, size: int) -> Iterator[list[Row]]:
         """Inside a transaction. The last part is shorter than `size`."""
 
@@ -47,8 +51,11 @@ class Backend(ABC):
         """A transaction that only reads, and sees one state throughout."""
 
     @abstractmethod
-    def try_lock(self, key: str) -> bool:
+    def try_locks(self, keys: list[str]) -> list[bool]:
         """Until the transaction ends. False if another gateway has it, which may be frozen."""
+
+    def try_lock(self, key: str) -> bool:
+        return self.try_locks([key])[0]
 
     @abstractmethod
     def redefine_view(self, name: str, select: str) -> None: ...
@@ -58,10 +65,10 @@ class Backend(ABC):
         """Before rows with these times are inserted."""
 
     @abstractmethod
-    def insert(self, stream_id: int, seqs: Ints, rows: Rows, columns: list[str]) -> None: ...
+    def insert(self, stream_ids: Ints, seqs: Ints, rows: Rows, columns: list[str]) -> None: ...
 
     @abstractmethod
-    def add_sums(self, station_id: int, quantity_ids: Ints, sums: Sums) -> None: ...
+    def add_sums(self, station_ids: Ints, quantity_ids: Ints, sums: Sums) -> None: ...
 
     @abstractmethod
     def long_transaction(self) -> AbstractContextManager[None]: ...

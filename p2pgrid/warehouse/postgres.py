@@ -1,6 +1,5 @@
 """The warehouse in PostgreSQL, for gateways on several machines. Rows are partitioned by month."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -139,6 +138,13 @@ class Postgres(Backend):
             )
             return cursor.fetchall() if cursor.description else []
 
+    def each(self, query: str, values: Sequence[Sequence[object]]) -> list[list[Row]]:
+        if len(values) <= 1:
+            return [self.execute(query, own) for own in values]  # Quicker than a pipeline.
+        with self._connected() as connection, connection.cursor() as cursor:
+            cursor.executemany(query.replace("?", "%s").encode(), values, returning=True)
+            return [cursor.fetchall() if cursor.description else [] for _ in cursor.results()]
+
     def stream(self, query: str, size: int) -> Iterator[list[Row]]:
         with self._connected() as connection, connection.cursor("export", binary=True) as cursor:
             cursor.execute(query.encode())
@@ -159,10 +165,9 @@ class Postgres(Backend):
             self.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
             yield
 
-    def try_lock(self, key: str) -> bool:
-        return bool(
-            self.execute("SELECT pg_try_advisory_xact_lock(hashtextextended(?, 0))", [key])[0][0]
-        )
+    def try_locks(self, keys: list[str]) -> list[bool]:
+        query = "SELECT pg_try_advisory_xact_lock(hashtextextended(?, 0))"
+        return [rows[0][0] for rows in self.each(query, [[key] for key in keys])]
 
     def redefine_view(self, name: str, select: str) -> None:
         # Every gateway's writes queue behind this lock, so it is not waited for long.
@@ -190,7 +195,7 @@ class Postgres(Backend):
                     )
             self._months.add(month)
 
-    def insert(self, stream_id: int, seqs: Ints, rows: Rows, columns: list[str]) -> None:
+    def insert(self, stream_ids: Ints, seqs: Ints, rows: Rows, columns: list[str]) -> None:
         names = ", ".join(["stream_id", "seq", "time_us", *columns])
         types = ["text" if is_text(column) else "float8" for column in rows.columns.values()]
         cells = [
@@ -202,17 +207,18 @@ class Postgres(Backend):
         statement = f"COPY reading_rows ({names}) FROM STDIN (FORMAT BINARY)".encode()
         with self._connected() as connection, connection.cursor().copy(statement) as copy:
             copy.set_types(["int8", "int8", "int8", *types])
-            keys = itertools.repeat(stream_id), seqs.tolist(), rows.times_us.tolist()
-            for row in zip(*keys, *cells, strict=False):
+            keys = stream_ids.tolist(), seqs.tolist(), rows.times_us.tolist()
+            for row in zip(*keys, *cells, strict=True):
                 copy.write_row(row)
 
-    def add_sums(self, station_id: int, quantity_ids: Ints, sums: Sums) -> None:
-        columns = [quantity_ids, sums.starts_us // 1_000_000, *sums[3:]]
+    def add_sums(self, station_ids: Ints, quantity_ids: Ints, sums: Sums) -> None:
+        columns = [station_ids, quantity_ids, sums.starts_us // 1_000_000, *sums[3:]]
         arrays = ", ".join(f"%b::{'float8' if c.dtype.kind == 'f' else 'int8'}[]" for c in columns)
         statement = f"""INSERT INTO hour_sums
-            SELECT {station_id}, quantity, to_timestamp(start_s), period_s, total, count, marks
-            FROM unnest({arrays}) AS new (quantity, start_s, period_s, total, count, marks)
-            {schema.ADD_TO_SUMS}"""
+            SELECT station, quantity, to_timestamp(start_s), period_s,
+                sum(total), sum(count), bit_or(marks)
+            FROM unnest({arrays}) AS new (station, quantity, start_s, period_s, total, count, marks)
+            GROUP BY station, quantity, start_s, period_s {schema.ADD_TO_SUMS}"""
         with self._connected() as connection:
             connection.execute(statement.encode(), [column.tolist() for column in columns])
 

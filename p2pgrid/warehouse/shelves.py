@@ -5,6 +5,7 @@ Deliveries, imports and corrections all write through this, inside a transaction
 
 import hashlib
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from p2pgrid.warehouse.backend import Backend, Row
 _CELLS_AT_ONCE = 1_000_000
 _SEQS_AT_ONCE = 5000
 _LOCK_TRIES = 100
+_STREAM = "SELECT id, station_id FROM streams WHERE node = ? AND stream = ? AND station = ?"
 
 
 class Stream(NamedTuple):
@@ -28,8 +30,14 @@ class Stream(NamedTuple):
     station_id: int
 
 
-def _kinds(rows: Rows) -> list[tuple[str, bool]]:
-    return [(name, is_text(column)) for name, column in rows.columns.items()]
+class Lot(NamedTuple):
+    stream: Stream
+    seqs: Ints
+    rows: Rows
+
+
+def _kinds(rows: Rows) -> tuple[tuple[str, bool], ...]:
+    return tuple(zip(rows.columns, map(is_text, rows.columns.values()), strict=True))
 
 
 class Shelves:
@@ -42,7 +50,7 @@ class Shelves:
         self._known = schema.quantities(self.db)
 
     def make_room(self, rows: Rows) -> None:
-        if not set(_kinds(rows)) <= self._known.keys():
+        if not all(map(self._known.__contains__, _kinds(rows))):
             self._add_columns(rows)
         self.db.make_room(rows.times_us)
 
@@ -75,13 +83,17 @@ class Shelves:
     def stream(
         self, node: str, token: bytes, station: str, link_key: bytes | None = None
     ) -> Stream:
-        query = "SELECT id, station_id FROM streams WHERE node = ? AND stream = ? AND station = ?"
-        found = self.db.execute(query, (node, token, station)) or self.db.execute(
+        found = self.db.execute(_STREAM, (node, token, station)) or self.db.execute(
             "INSERT INTO streams (node, stream, station, station_id, link_key) "
             "VALUES (?, ?, ?, ?, ?) RETURNING id, station_id",
             (node, token, station, self.station_id(station), link_key),
         )
         return Stream(*found[0])
+
+    def streams(self, keys: list[tuple[str, bytes, str, bytes]]) -> list[Stream]:
+        found = self.db.each(_STREAM, [key[:3] for key in keys])
+        pairs = zip(keys, found, strict=True)
+        return [Stream(*rows[0]) if rows else self.stream(*key) for key, rows in pairs]
 
     def streams_of(self, station_id: int) -> dict[Stream, str]:
         """Each with its node."""
@@ -120,31 +132,43 @@ class Shelves:
         query = "UPDATE station_rows SET lat = ?, lon = ? WHERE id = ? AND lat IS NULL"
         self.db.execute(query, (*position, station_id))
 
-    def follow(self, station_id: int, position: Position) -> None:
-        """Its node may have been corrected, or its host may now hide it. A list's word stands."""
-        self.db.execute(
+    def follow(self, positions: dict[int, Position]) -> None:
+        """A node may have been corrected, or its host may now hide it. A list's word stands."""
+        self.db.each(
             "UPDATE station_rows SET lat = ?, lon = ? "
             "WHERE id = ? AND is_listed = 0 AND (lat IS NULL OR lat != ? OR lon != ?)",
-            (*position, station_id, *position),
+            [(*position, station_id, *position) for station_id, position in positions.items()],
         )
 
     def add(self, stream: Stream, seqs: Ints, rows: Rows) -> None:
-        self._insert(stream, seqs, rows)
-        self._add_sums(stream.station_id, sums.sum_up(rows))
+        self.add_all([Lot(stream, seqs, rows)])
 
-    def _insert(self, stream: Stream, seqs: Ints, rows: Rows) -> None:
-        self.db.insert(stream.id, seqs, rows, [f"q{self._known[kind]}" for kind in _kinds(rows)])
+    def add_all(self, lots: list[Lot]) -> None:
+        by_columns = defaultdict(list)
+        for lot in lots:
+            by_columns[_kinds(lot.rows)].append(lot)
+        for alike in by_columns.values():
+            streams, seqs, parts = zip(*alike, strict=True)
+            stream_ids, station_ids = np.array(streams).T
+            owners = np.repeat(np.arange(len(alike)), list(map(len, seqs)))
+            rows = Rows.join(parts)
+            self._insert(stream_ids[owners], np.concatenate(seqs), rows)
+            owners, summed = sums.sum_apart(rows, owners)
+            self._add_sums(station_ids[owners], summed)
 
-    def _add_sums(self, station_id: int, summed: sums.Sums) -> None:
+    def _insert(self, stream_ids: Ints, seqs: Ints, rows: Rows) -> None:
+        self.db.insert(stream_ids, seqs, rows, [f"q{self._known[kind]}" for kind in _kinds(rows)])
+
+    def _add_sums(self, station_ids: Ints, summed: sums.Sums) -> None:
         if len(summed.counts):
             numbers = np.array([self._known[name, False] for name in summed.names])
-            self.db.add_sums(station_id, numbers[summed.quantities], summed)
+            self.db.add_sums(station_ids, numbers[summed.quantities], summed)
 
     def replace(self, stream: Stream, seqs: Ints, rows: Rows) -> None:
         """The sums are then out of date, until `sum_again`."""
         self.make_room(rows)
         self.remove(stream, seqs, rows.times_us)
-        self._insert(stream, seqs, rows)
+        self._insert(np.full(len(seqs), stream.id), seqs, rows)
 
     def remove(self, stream: Stream, seqs: Ints, times_us: Ints) -> None:
         for start in range(0, len(seqs), _SEQS_AT_ONCE):
@@ -166,7 +190,8 @@ class Shelves:
             # The readings just before tell whether a first one on the hour is that hour's mean.
             span = start_us - HOUR_US // 2, end_us
             for _, rows in self.fetch(stream, *span, is_import=node == schema.IMPORTED):
-                self._add_sums(station_id, sums.sum_up(rows).since(start_us))
+                summed = sums.sum_up(rows).since(start_us)
+                self._add_sums(np.full(len(summed.counts), station_id), summed)
 
     def whole_from(self, station: str, start_us: int) -> int:
         """`start_us`, or the end of what was pruned if that is later."""

@@ -1,5 +1,6 @@
 """The warehouse as one SQLite file, which gateways on the same machine can share."""
 
+import math
 import socket
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -102,6 +103,11 @@ class Sqlite(Backend):
         with _failures():
             return self._db.execute(query, values or ()).fetchall()
 
+    def each(self, query: str, values: Sequence[Sequence[object]]) -> list[list[Row]]:
+        cursor = self._db.cursor()
+        with _failures():
+            return [cursor.execute(query, own).fetchall() for own in values]
+
     def stream(self, query: str, size: int) -> Iterator[list[Row]]:
         with _failures():
             cursor = self._db.execute(query)
@@ -122,8 +128,8 @@ class Sqlite(Backend):
         with _failures(), self._db:
             yield
 
-    def try_lock(self, key: str) -> bool:
-        return True  # A transaction has the whole file to itself.
+    def try_locks(self, keys: list[str]) -> list[bool]:
+        return [True] * len(keys)  # A transaction has the whole file to itself.
 
     def redefine_view(self, name: str, select: str) -> None:
         self.execute(f"DROP VIEW {name}")
@@ -132,38 +138,32 @@ class Sqlite(Backend):
     def make_room(self, times_us: Ints) -> None:
         """One table holds all times."""
 
-    def insert(self, stream_id: int, seqs: Ints, rows: Rows, columns: list[str]) -> None:
+    def insert(self, stream_ids: Ints, seqs: Ints, rows: Rows, columns: list[str]) -> None:
         names = ", ".join(["stream_id", "seq", "time_us", *columns])
-        by_column = [seqs, rows.times_us, *rows.columns.values()]  # NaN binds as NULL.
-        self._insert_many(f"INSERT INTO reading_rows ({names}) VALUES {{}}", stream_id, by_column)
+        by_column = [stream_ids, seqs, rows.times_us, *rows.columns.values()]  # NaN binds as NULL.
+        self._insert_many(f"INSERT INTO reading_rows ({names}) VALUES {{}}", by_column)
 
-    def add_sums(self, station_id: int, quantity_ids: Ints, sums: Sums) -> None:
+    def add_sums(self, station_ids: Ints, quantity_ids: Ints, sums: Sums) -> None:
         starts_us, which = np.unique(sums.starts_us, return_inverse=True)
         times = np.datetime_as_string(starts_us.astype("datetime64[us]"), "s", "UTC").astype(object)
-        by_column = [
-            quantity_ids,
-            times[which],
-            sums.periods_s,
-            sums.totals,
-            sums.counts,
-            sums.marks,
-        ]
-        statement = f"INSERT INTO hour_sums VALUES {{}} {schema.ADD_TO_SUMS}"
-        self._insert_many(statement, station_id, by_column)
+        by_column = [station_ids, quantity_ids, times[which], *sums[3:]]
+        self._insert_many(f"INSERT INTO hour_sums VALUES {{}} {schema.ADD_TO_SUMS}", by_column)
 
-    def _insert_many(self, statement: str, first: int, by_column: Sequence[Any]) -> None:
-        """Each row starts with `first`."""
-        width, count = len(by_column), len(by_column[0])
-        values: list[object] = [None] * (width * count)
+    def _insert_many(self, statement: str, by_column: Sequence[Any]) -> None:
+        width, start = len(by_column), 0
+        values: list[object] = [None] * (width * len(by_column[0]))
         for index, column in enumerate(by_column):
             values[index::width] = column.tolist()
-        stride = max(1, _VALUES_PER_STATEMENT // width)
-        in_full = count // stride * stride * width
-        for rows, start, end in ((stride, 0, in_full), (1, in_full, len(values))):
-            if start < end:
-                step, slots = rows * width, ", ".join([f"(?1{', ?' * width})"] * rows)
-                parts = ([first, *values[at : at + step]] for at in range(start, end, step))
-                self._db.executemany(statement.format(slots), parts)
+        # Only three sizes, since each is compiled and kept.
+        most = max(1, _VALUES_PER_STATEMENT // width)
+        for rows in most, math.isqrt(most), 1:
+            step = rows * width
+            if starts := range(start, len(values) - step + 1, step):
+                slots = ", ".join([f"(?{', ?' * (width - 1)})"] * rows)
+                self._db.executemany(
+                    statement.format(slots), (values[n : n + step] for n in starts)
+                )
+                start = starts[-1] + step
 
     @contextmanager
     def long_transaction(self) -> Iterator[None]:
