@@ -30,7 +30,7 @@ from p2pgrid.scenario.script import prepare
 from p2pgrid.sim.casting import assemble
 from p2pgrid.sim.config import SimConfig
 from p2pgrid.sim.simulation import Simulation
-from p2pgrid.warehouse import writer
+from p2pgrid.warehouse import ledger
 
 WINDOW_S, WINDOWS = 60, 3
 FAULTS_FOR_S = 150
@@ -151,7 +151,7 @@ def clouds_problem(sim):
 def sabotage(rule):
     """Breaks a rule on purpose, to show that these checks can fail."""
     if rule == "ledger":
-        return patch.object(writer, "gaps", lambda stored, first, end: [(first, end)])
+        return patch.object(ledger, "gaps", lambda stored, first, end: [(first, end)])
     hear = Members.hear
     return patch.object(Members, "hear", lambda self, r: r.run == self.me.run or hear(self, r))
 

@@ -114,6 +114,19 @@ def test_a_gateway_with_another_warehouse_never_splits_the_readings(tmp_path, se
     assert net.query("SELECT count(*) FROM readings") == [(18,)]
 
 
+def test_live_deliveries_share_commits(tmp_path, monkeypatch):
+    streams, sizes, store = Streams(Network(tmp_path, 1), 0, [1]), [], Warehouse.store
+    nodes = [streams.net.host(f"n{n}").start() for n in range(20)]
+    streams.net.run(5)
+    monkeypatch.setattr(Warehouse, "store", lambda w, c: sizes.append(len(c)) or store(w, c))
+    for node in nodes:
+        node.sample(rows_of(np.ones((1, 2))))
+        streams.net.run(0.01)
+    streams.net.run(2)
+    assert sum(sizes) == 20
+    assert len(sizes) <= 4
+
+
 def test_live_readings_overtake_a_backlog(tmp_path):
     net = Network(tmp_path, 0)
     gateway, host = net.host("gateway", "gateway"), net.host("n").start()

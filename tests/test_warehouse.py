@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from processes import document, enrol, error_line, output, started
 from simnet import START_US, grid_settings, rows_of
-from stores import STREAM, consignment, query
+from stores import STREAM, consignment, minutes, query
 from testbed import Postgres, ask, eventually, free_port
 
 from p2pgrid.model.errors import StorageError, UserError
@@ -49,6 +49,20 @@ def test_overlapping_batches_in_any_order_store_each_reading_once(where, warehou
     in_ledger = [seq for span in warehouse.ledger(name)[STREAM] for seq in range(*span)]
     sent = {seq for first, count in batches for seq in range(first, first + count)}
     assert [no2 for (no2,) in stored] == in_ledger == sorted(sent)
+
+
+def test_deliveries_that_share_a_commit_are_summed_as_if_each_came_alone(where, warehouse):
+    off_beat_hours = minutes(0, 240)[7::60]
+    parts = [minutes(50, 70), minutes(0, 1), off_beat_hours, minutes(55, 65, pm10=2), minutes(0, 2)]
+    warehouse.store([consignment(f"a{n}", 0, rows) for n, rows in enumerate(parts)])
+    for n, rows in enumerate(parts):
+        warehouse.store([consignment(f"b{n}", 0, rows)])
+    sql = "SELECT substr(station, 2), quantity, time, mean, capture, readings FROM hourly"
+    together, alone = (
+        query(where, f"{sql} WHERE station LIKE '{s}_' ORDER BY 1, 2, 3") for s in "ab"
+    )
+    assert together == alone
+    assert [row[4] for row in together] == [0.25, 0.25, *[1] * 5, *[0.25] * 5]
 
 
 def test_gateways_that_race_to_store_the_same_readings_store_them_once(where, warehouse):

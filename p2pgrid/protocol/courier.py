@@ -244,7 +244,8 @@ class Courier:
         is_stuck = refusal or any(offer_of(result) in self._wanted for result in delivery.results)
         # Most often another gateway holds a lock for a moment, so the first pauses are short.
         self._stuck_s = min(2 * self._stuck_s + 0.02, self._least_patience_s) if is_stuck else 0
-        pause_s = max(self._stuck_s, receipt.wait_s)
+        # A busy gateway asks for a wait so that batches grow, which a backlog's cannot.
+        pause_s = max(self._stuck_s, 0 if self._has_backlog else receipt.wait_s)
         job = partial(self._spool.mark_delivered, batches, stored)
         self._agenda.work("spool", job, partial(self._marked, pause_s))
 

@@ -1,14 +1,14 @@
 """A gateway's side of delivery: store, then send receipts, and say how it is coping.
 
-Deliveries that arrive during a commit share the next one. One request per sender is held, which
-bounds the queue however slow the warehouse is.
+Deliveries that arrive during a commit, or just after it, share the next one. One request per sender
+is held, which bounds the queue however slow the warehouse is.
 """
 
 from functools import partial
 
 from msgspec.structs import replace
 
-from p2pgrid.protocol.agenda import Agenda
+from p2pgrid.protocol.agenda import Agenda, Timer
 from p2pgrid.protocol.balance import Balancer
 from p2pgrid.protocol.members import Member, Members
 from p2pgrid.protocol.messages import Audit, Delivery, Ledger, Load, Receipt, WarehouseId
@@ -25,6 +25,8 @@ _MAX_WAIT_S = 10
 # A hot gateway gives up capacity fast and takes it back slowly, or streams would flap.
 _COOLING, _RECOVERY, _LEAST_FITNESS = 0.9, 0.002, 0.25
 _WORTH_TELLING = 0.03
+# A commit costs as much as a thousand readings, so smaller ones are kept this far apart.
+_WORTH_A_COMMIT, _COMMIT_GAP_S = 1000, 0.1
 
 _Requests = dict[Member, Delivery | Audit]
 _Replies = dict[Member, Receipt | Ledger]
@@ -50,6 +52,8 @@ class Intake:
         self._interval_s = interval_s
         self.balancer = Balancer(agenda, members, interval_s)
         self._waiting: _Requests = {}
+        self._readings_waiting = 0
+        self._resting: Timer | None = None
         self._spool = spool
         # Until its database answers, a gateway still names it. Otherwise the grid would forget
         # its warehouse, and a gateway with a wrong one would get the readings.
@@ -80,11 +84,24 @@ class Intake:
         self._waiting[sender] = request
         if isinstance(request, Delivery):
             self.balancer.measure(sender, request.sampled)
-        self._start_job()
+            self._readings_waiting += sum(batch.end - batch.first for batch in request.batches)
+        self._start_if_worth_it()
+
+    def _start_if_worth_it(self) -> None:
+        if self._waiting and (not self._resting or self._readings_waiting >= _WORTH_A_COMMIT):
+            self._start_job()
+
+    def _rested(self) -> None:
+        self._resting = None
+        self._start_if_worth_it()
 
     def _start_job(self) -> None:
         if self._job_started_at is None:
             requests, self._waiting, self._job_started_at = self._waiting, {}, self._agenda.now
+            self._readings_waiting = 0
+            if requests and not self._resting:
+                gap_s = _COMMIT_GAP_S * min(self._interval_s, 1)
+                self._resting = self._agenda.after(gap_s, self._rested)
             job = partial(self._serve, requests, self._deployments)
             self._agenda.work("warehouse", job, self._served)
 
@@ -135,8 +152,7 @@ class Intake:
             if isinstance(reply, Receipt):
                 reply = replace(reply, wait_s=wait_s, move_to=self.balancer.take_move(sender))
             self._router.send(sender, reply)
-        if self._waiting:
-            self._start_job()
+        self._start_if_worth_it()
 
     def _review(self) -> None:
         now = self._agenda.now

@@ -1,5 +1,6 @@
 """Each key's share of a node's attention. An honest peer comes nowhere near any of these."""
 
+from collections import OrderedDict
 from dataclasses import dataclass
 
 from p2pgrid.protocol.members import Members
@@ -25,7 +26,7 @@ class _Debts:
 class Limits:
     def __init__(self, members: Members) -> None:
         self._members = members
-        self._debts: dict[bytes, _Debts] = {}
+        self._debts: OrderedDict[bytes, _Debts] = OrderedDict()
 
     def is_member(self, link_key: bytes) -> bool:
         return link_key not in self._members.revoked and bool(self._members.with_key(link_key))
@@ -34,7 +35,7 @@ class Limits:
         # Keys cost a stranger nothing, so only the most recently seen are remembered.
         debts = self._debts[link_key] = self._debts.pop(link_key, _Debts())
         if len(self._debts) > _MAX_KEYS:
-            del self._debts[next(iter(self._debts))]
+            self._debts.popitem(last=False)
         return debts
 
     def allows_message(self, link_key: bytes, size_bytes: int, now: float) -> bool:
