@@ -1,5 +1,7 @@
 """SWIM and Lifeguard, on the simulated network."""
 
+from functools import partial
+
 import pytest
 from msgspec.structs import replace
 from simnet import Network
@@ -44,6 +46,18 @@ def test_a_crashed_node_is_suspected_and_then_failed_everywhere(tmp_path, seed, 
     victim.crash()
     assert net.run_until(lambda: everyone_sees(net, victim, "failed")) < 15
     assert ever_logged(net, "peer suspect") == ever_logged(net, "peer failed") == {victim.name}
+
+
+def test_all_of_fifty_see_a_silent_crash_within_a_few_probes(tmp_path):
+    net = Network(tmp_path, 1)
+    net.conditions.delay_s, net.conditions.jitter_s, net.reports_closed = 0.001, 0.002, False
+    hosts, taken_s = net.grid(50), []
+    net.run(10)
+    for victim in hosts[5:10]:
+        victim.crash()
+        taken_s.append(net.run_until(partial(everyone_sees, net, victim, "failed")))
+    assert sorted(taken_s)[2] <= 4
+    assert ever_logged(net, "peer failed") == {victim.name for victim in hosts[5:10]}
 
 
 def test_a_node_that_stops_cleanly_has_left_and_never_failed(tmp_path, seed):
@@ -208,7 +222,7 @@ def test_a_member_cannot_speak_for_another(tmp_path):
     net = Network(tmp_path, 0)
     listener, liar, victim = net.grid(3)
     record = replace(victim.node.members.me.record, incarnation=9, left=True)
-    forged = Rumour(record.run, 9, State.LEFT, None, sign(record, liar.identity.signing_secret))
+    forged = Rumour(record.run, 9, State.LEFT, (), sign(record, liar.identity.signing_secret))
     liar.node.links.send(liar.node.members.by_name[listener.name], Gossip([forged]))
     net.run(5)
     assert listener.node.links.dropped == {"malformed": 1}

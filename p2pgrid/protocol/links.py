@@ -185,7 +185,7 @@ class Links:
             return
         self.foreign.pop(link.link_key, None)
         state = State.LEFT if record.left else State.ALIVE
-        self._members.hear(Rumour(record.run, record.incarnation, state, None, hello.record))
+        self._members.hear(Rumour(record.run, record.incarnation, state, (), hello.record))
         member = self._members.by_run.get(record.run)
         if member is None or member is self._members.me:
             return

@@ -3,7 +3,7 @@
 - A member is one run of a node. Only it can raise its incarnation, which it signs.
 - A higher incarnation wins. At the same one, left beats failed beats suspect beats alive.
 - A run that hears itself accused refutes it with a higher incarnation.
-- A suspect fails after a timeout that shrinks as independent accusers agree.
+- A suspect fails after a timeout that shrinks as independent accusers agree, to little with four.
 - Word of a failure is believed only of a member that we have ourselves suspected for a while.
   Otherwise the two sides of a healed partition would condemn each other's healthy nodes.
 """
@@ -31,14 +31,13 @@ from p2pgrid.protocol.identity import (
     sign,
     verify,
 )
-from p2pgrid.protocol.messages import PAGES, Record, Rumour, Run, State
+from p2pgrid.protocol.messages import MAX_ACCUSERS, PAGES, Record, Rumour, Run, State
 from p2pgrid.protocol.zones import mark_of
 
 # How much less often a metered node probes, is probed and delivers.
 METERED_SLOWDOWN = 30
-_SUSPICION_PROBES = 3
+_SUSPICION_PROBES, _CERTAIN_PROBES = 3, 1.25
 _UNCONFIRMED_FACTOR = 4
-_CONFIRMATIONS = 3
 _TOMBSTONE_PROBES = 600
 
 
@@ -121,8 +120,8 @@ class Member:
         return Address.parse(self.record.address) if self.record.address else None
 
     def rumour(self, *, with_record: bool) -> Rumour:
-        accuser = self.accusers[-1] if self.accusers else None
-        return Rumour(self.run, *self.version, accuser, self.signed_record if with_record else None)
+        record = self.signed_record if with_record else None
+        return Rumour(self.run, *self.version, self.accusers, record)
 
 
 class Members:
@@ -253,7 +252,7 @@ class Members:
         elif state is State.FAILED and member.is_live:
             state = State.SUSPECT
         member.record, member.signed_record = record, signed
-        self._set_state(member, state, rumour.accuser)
+        self._set_state(member, state, rumour.accusers)
         if is_new_namesake:
             # Most likely it is what we were before a crash. If it is a clone, it will refute this.
             self.suspect(member, self.me.run)
@@ -281,21 +280,17 @@ class Members:
 
     def _take_accusation(self, member: Member, rumour: Rumour) -> None:
         if rumour.state is State.FAILED and member.state is State.SUSPECT:
-            if self._agenda.now - member.since >= self._least_suspicion_s / 2:
+            if self._agenda.now - member.since >= self._certain_s:
                 self._set_state(member, State.FAILED)
         elif rumour.state in (State.SUSPECT, State.FAILED):
-            self.suspect(member, rumour.accuser)
+            self.suspect(member, *rumour.accusers)
 
-    def suspect(self, member: Member, accuser: Run | None) -> None:
+    def suspect(self, member: Member, *accusers: Run) -> None:
+        together = tuple(dict.fromkeys(member.accusers + accusers))[:MAX_ACCUSERS]
         if member.state is State.ALIVE:
-            self._set_state(member, State.SUSPECT, accuser)
-        elif (
-            member.state is State.SUSPECT
-            and accuser
-            and accuser not in member.accusers
-            and len(member.accusers) <= _CONFIRMATIONS
-        ):
-            member.accusers += (accuser,)
+            self._set_state(member, State.SUSPECT, accusers)
+        elif member.state is State.SUSPECT and together != member.accusers:
+            member.accusers = together
             self._time_suspicion(member)
             self._changed(member)
 
@@ -303,25 +298,32 @@ class Members:
     def _least_suspicion_s(self) -> float:
         return _SUSPICION_PROBES * self.magnitude * self._interval_s
 
+    @property
+    def _certain_s(self) -> float:
+        """Time for a refutation to spread, of one that four nodes have told and not heard from."""
+        return max(_CERTAIN_PROBES * self._interval_s, self.pause_s(2))
+
     def _time_suspicion(self, member: Member) -> None:
         if member.suspicion:
             member.suspicion.cancel()
         alive = (other for other in self.by_name.values() if other.state is State.ALIVE)
-        needed = len(list(itertools.islice(alive, _CONFIRMATIONS + 1))) - 1
+        needed = len(list(itertools.islice(alive, MAX_ACCUSERS))) - 1
         confirmed = (
             math.log(max(1, len(member.accusers))) / math.log(needed + 1) if needed > 0 else 1
         )
         factor = max(1.0, _UNCONFIRMED_FACTOR - (_UNCONFIRMED_FACTOR - 1) * confirmed)
-        remaining_s = member.since + factor * self._least_suspicion_s - self._agenda.now
+        is_certain = len(member.accusers) == MAX_ACCUSERS
+        timeout_s = self._certain_s if is_certain else factor * self._least_suspicion_s
+        remaining_s = member.since + timeout_s - self._agenda.now
         member.suspicion = self._agenda.after(
             remaining_s, lambda: self._set_state(member, State.FAILED)
         )
 
-    def _set_state(self, member: Member, state: State, accuser: Run | None = None) -> None:
+    def _set_state(self, member: Member, state: State, accusers: tuple[Run, ...] = ()) -> None:
         if member.is_fixed and member.is_live and state >= State.FAILED:
             self.last_loss_at = self._agenda.now
         member.state, member.since = state, self._agenda.now
-        member.accusers = (accuser,) if accuser and state is State.SUSPECT else ()
+        member.accusers = tuple(dict.fromkeys(accusers)) if state is State.SUSPECT else ()
         if state is State.SUSPECT:
             self._time_suspicion(member)
         elif member.suspicion:

@@ -21,6 +21,7 @@ from p2pgrid.protocol.members import METERED_SLOWDOWN, Member, Members
 from p2pgrid.protocol.messages import Ack, Nack, Ping, PingRequest, ProbeMessage, Run, State
 
 _HELPERS = 3
+_LARGE_GRID = 80
 _MAX_SELF_DOUBT = 7
 _RECHECK_PAUSE = 15
 _ROUND_TRIPS, _MAX_ANSWER_PROBES = 1.5, 5
@@ -79,6 +80,10 @@ class Prober:
     def _helpers_s(self, target: Member) -> float:
         """The larger the grid, the likelier that a helper must first dial the target."""
         return 2 * self._answer_s(target) * self._members.magnitude
+
+    @property
+    def _is_large(self) -> bool:
+        return len(self._members.names) >= _LARGE_GRID
 
     def _doubt(self, change: int) -> None:
         self.self_doubt = min(max(self.self_doubt + change, 0), _MAX_SELF_DOUBT)
@@ -156,7 +161,7 @@ class Prober:
         probe.pings += 1
         # Without a link, each try takes a handshake.
         per_magnitude = 2 if self._links.is_linked(probe.target) else 6
-        if probe.pings < 1 + per_magnitude * (self._members.magnitude - 1):
+        if self._is_large and probe.pings < 1 + per_magnitude * (self._members.magnitude - 1):
             probe.timer = self._agenda.after(
                 self._answer_s(probe.target), lambda: self._try_again(number)
             )
@@ -212,6 +217,11 @@ class Prober:
         elif probe := self._probes.get(message.probe):
             if isinstance(message, Nack):
                 probe.nacks += sender in probe.helpers
+                # Only on a slow link, or in a large grid, is a late answer worth waiting for.
+                is_quick = self._answer_s(probe.target) <= self._interval_s / 2
+                if probe.nacks == _HELPERS and is_quick and not self._is_large:
+                    probe.timer.cancel()
+                    self._unanswered(message.probe)
             elif sender is probe.target or sender in probe.helpers:
                 if sender is probe.target:
                     self._links.time_round_trip(sender, self._agenda.now - probe.sent_at)

@@ -8,6 +8,7 @@ from p2pgrid.model.nodes import Position
 from p2pgrid.model.times import EARLIEST_US, LATEST_US
 from p2pgrid.protocol.identity import Signed
 from p2pgrid.protocol.messages.parts import (
+    MAX_ACCUSERS,
     MAX_HOPS,
     PAGES,
     Counter,
@@ -116,7 +117,7 @@ class Rumour(Part, frozen=True):
     run: Run
     incarnation: Counter
     state: State
-    accuser: Run | None
+    accusers: Annotated[tuple[Run, ...], Meta(max_length=MAX_ACCUSERS)]
     # Left out where the listener should have it already: an accusation is then a tenth the size.
     record: Signed | None
 

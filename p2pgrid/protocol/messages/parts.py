@@ -8,6 +8,8 @@ from msgspec import Meta, Struct
 MAX_MESSAGE_BYTES = 2 * 1024 * 1024
 MAX_WINDOWS_PER_MESSAGE = 128
 MAX_HOPS = 32
+# A suspect that this many have accused is as good as failed.
+MAX_ACCUSERS = 4
 MAX_SPELLS = 5000
 # The member table is compared in this many parts, so that a difference costs a part of it.
 PAGES = 32

@@ -34,7 +34,7 @@ class Sender:
             identity.signed_certificate, os.urandom(8), 0, False, None, None, basis, True
         )
         self._record = sign(record, identity.signing_secret)
-        self.rumour = wire.Rumour(record.run, 0, wire.State.ALIVE, None, self._record)
+        self.rumour = wire.Rumour(record.run, 0, wire.State.ALIVE, (), self._record)
         self.is_greeted, self.first_at, self.stored, self.sent = False, 0.0, 0, 0
 
     def dial(self, context, gateway):
