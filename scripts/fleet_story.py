@@ -25,9 +25,10 @@ from msgspec.structs import replace
 from testbed import P2PGRID, Lan, Process, ask, free_port
 from testbed import eventually as poll
 
-from p2pgrid.agent import bundles, pushable
+from p2pgrid.agent import pushable
 from p2pgrid.agent.config import NodeConfig
 from p2pgrid.files import toml
+from p2pgrid.fleet import bundles
 from p2pgrid.model.settings import GridSettings
 from p2pgrid.model.times import END_OF_TIME_US
 from p2pgrid.sensors.config import Command

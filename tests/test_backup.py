@@ -15,18 +15,9 @@ from test_time import JustBooted
 from test_warehouse import exported
 from testbed import ask, eventually
 
-from p2pgrid.agent import (
-    backups,
-    daemon,
-    enrolment,
-    keys,
-    operator,
-    paths,
-    restoring,
-    revocations,
-    snapshots,
-)
+from p2pgrid.agent import daemon, enrolment, keys, paths, revocations, snapshots
 from p2pgrid.files import archive
+from p2pgrid.fleet import backups, operator, restoring
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Address
 from p2pgrid.model.times import HOUR_US

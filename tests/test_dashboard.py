@@ -18,7 +18,8 @@ from stores import at, consignment, deliver, minutes
 from test_deployments import deployed
 from testbed import ask, eventually
 
-from p2pgrid.agent import deploying, enrolment
+from p2pgrid.agent import enrolment
+from p2pgrid.fleet import deploying
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Address, Position
 from p2pgrid.model.rows import Rows

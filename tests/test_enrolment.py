@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 from processes import document
 
-from p2pgrid.agent import bundles, enrolment, keys, site_list
+from p2pgrid.agent import enrolment, keys
 from p2pgrid.agent.sites import Site
+from p2pgrid.fleet import bundles, site_list
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Address
 from p2pgrid.spool.store import Spool

@@ -15,10 +15,11 @@ from stores import query
 from test_integrations_live import scrape
 from testbed import P2PGRID, Process, ask, eventually, free_port
 
-from p2pgrid.agent import bundles, enrolment, fleet, operator
+from p2pgrid.agent import enrolment
 from p2pgrid.agent.config import NodeConfig
 from p2pgrid.agent.integrations.config import Metrics
 from p2pgrid.cli import app
+from p2pgrid.fleet import bundles, listing, operator
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Position
 from p2pgrid.sensors.config import Command
@@ -100,7 +101,7 @@ class Fleet:
 
     def rows(self):
         with operator.session(self.grid) as joined:
-            return {node["name"]: node for node in fleet.gather(self.grid, joined)["nodes"]}
+            return {node["name"]: node for node in listing.gather(self.grid, joined)["nodes"]}
 
     def on_the_page(self):
         with closing(page.Fleet(self.grid)) as seen:

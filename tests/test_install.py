@@ -18,7 +18,8 @@ from conftest import need
 from processes import started
 from testbed import P2PGRID, ask, eventually
 
-from p2pgrid.agent import bundles, enrolment
+from p2pgrid.agent import enrolment
+from p2pgrid.fleet import bundles
 from p2pgrid.model.nodes import Address
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 import structlog
 import zmq
 
-from p2pgrid.agent import keys, paths, revocations, trial
+from p2pgrid.agent import keys, paths, revocations, tryout
 from p2pgrid.agent.config import NodeConfig
 from p2pgrid.agent.recordings import open_recordings
 from p2pgrid.files import toml
@@ -79,7 +79,7 @@ def _examine(folder: Path, status: Document | None) -> Iterator[Finding]:
         yield _clock(config, status)
         yield _disk(folder, config)
         yield from _ports(config)
-        sensors = status["sensors"] if status else trial.try_sensors(folder, config)
+        sensors = status["sensors"] if status else tryout.try_sensors(folder, config)
         yield from _sensors(config, settings, sensors, me.role, status["uptime_s"] if status else 0)
         yield from _calibrations(folder / calibrations.FILE_NAME, me.station, sensors)
     yield from _seeds(identity, config, status)

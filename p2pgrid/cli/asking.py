@@ -30,7 +30,7 @@ def asking(
                 raise UserError(f"{folder} is an operator's folder: add --node NAME") from None
             raise
         return
-    from p2pgrid.agent import operator
+    from p2pgrid.fleet import operator
 
     with operator.session(folder) as session:
         yield lambda: session.ask(node, command, **arguments)

@@ -19,7 +19,7 @@ def backup(
     json: Json = False,
 ) -> None:
     """Save a grid's folder, with its authority key, and its gateway's live SQLite warehouse."""
-    from p2pgrid.agent import backups
+    from p2pgrid.fleet import backups
 
     with output.progress_bar() as progress:
         outcome = backups.back_up(grid, out, offline, overwrite, output.tell, progress)

@@ -14,7 +14,7 @@ def bundle(
     json: Json = False,
 ) -> None:
     """Pack nodes' folders, as they are now, for their cards' first boot."""
-    from p2pgrid.agent import bundles
+    from p2pgrid.fleet import bundles
 
     written = bundles.refresh(grid, names or [], output.tell)
     line = f"Wrote {output.counted(len(written), 'bundle')} in {grid / bundles.FOLDER}."

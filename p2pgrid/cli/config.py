@@ -52,7 +52,7 @@ def push(
     json: Json = False,
 ) -> None:
     """Sign the grid's grid.toml and spread it, also to nodes that return later."""
-    from p2pgrid.agent import pushing
+    from p2pgrid.fleet import pushing
 
     wait_s = trial + _SLACK_S if wait is None else wait
     request = pushing.Request(node or [], all_nodes, assignments or [], trial, wait_s, force)
@@ -76,7 +76,7 @@ def _pushed(outcome: Document) -> output.View:
 @app.command()
 def pull(grid: Grid, json: Json = False) -> None:
     """Bring the folder's settings up to date with the grid, as after a restore."""
-    from p2pgrid.agent import pushing
+    from p2pgrid.fleet import pushing
 
     output.show(pushing.pull(grid), _pulled, json)
 

@@ -43,7 +43,7 @@ def move(
     json: Json = False,
 ) -> None:
     """Say where a device is from a given time. Readings that are stored already move too."""
-    from p2pgrid.agent import deploying
+    from p2pgrid.fleet import deploying
 
     if [to, beside, undo].count(None) != 2:
         raise UserError("give one of --to, --beside and --undo")
@@ -90,7 +90,7 @@ def replace(
     json: Json = False,
 ) -> None:
     """Revoke a device, and let another continue its station's series."""
-    from p2pgrid.agent import deploying
+    from p2pgrid.fleet import deploying
 
     if keep_key and stolen is not None:
         raise UserError("a stolen device cannot keep its key")
@@ -116,7 +116,7 @@ def _replaced(outcome: Document) -> output.View:
 
 def deployments(grid: OperatorDir, json: Json = False) -> None:
     """List which station each device was at, and when."""
-    from p2pgrid.agent import deploying
+    from p2pgrid.fleet import deploying
 
     outcome = deploying.histories(grid)
     output.show(outcome, lambda found: _table(found["nodes"]), json)

@@ -121,10 +121,10 @@ def _enrol_one(grid: Path, site: "Site", json: bool) -> None:
 
 
 def _enrol_listed(grid: Path, path: Path, defaults: "Site", json: bool) -> None:
-    from p2pgrid.agent import bundles
+    from p2pgrid.fleet import bundles
 
     with needs_extra("analysis", "reading a spreadsheet"):
-        from p2pgrid.agent import site_list
+        from p2pgrid.fleet import site_list
 
     nodes, known = bundles.enrol(grid, site_list.read(path, defaults, output.tell))
     listed = [

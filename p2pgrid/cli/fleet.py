@@ -13,7 +13,7 @@ _NOTABLE_OFFSET_S = 3
 
 def fleet(grid: OperatorDir, json: Json = False) -> None:
     """List every node, up or not, with its last reading, backlog, clock and versions."""
-    from p2pgrid.agent.fleet import gather
+    from p2pgrid.fleet.listing import gather
 
     facts = gather(grid)
     output.show(facts, _view, json)

@@ -25,7 +25,7 @@ def restore(
     json: Json = False,
 ) -> None:
     """Put a backup into an empty folder. No revocation is undone."""
-    from p2pgrid.agent import restoring
+    from p2pgrid.fleet import restoring
 
     if keep and overwrite:
         raise UserError("give either --keep or --overwrite")

@@ -23,7 +23,7 @@ def revoke(
     json: Json = False,
 ) -> None:
     """Shut a node out of the whole grid for good, and say which nodes have heard."""
-    from p2pgrid.agent import deploying
+    from p2pgrid.fleet import deploying
 
     outcome = deploying.revoke(grid, name, optional_time_us("--stolen", stolen))
     output.show(outcome, lambda _: [*map(output.text, arrival(outcome))], json)

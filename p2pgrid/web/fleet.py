@@ -12,8 +12,9 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-from p2pgrid.agent import keys, operator, paths
-from p2pgrid.agent.census import Census
+from p2pgrid.agent import keys, paths
+from p2pgrid.fleet import operator
+from p2pgrid.fleet.census import Census
 from p2pgrid.model.errors import UserError
 from p2pgrid.net import control
 from p2pgrid.net.control import Document, NotAnsweringError

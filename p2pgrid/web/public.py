@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from p2pgrid.agent.census import Census
 from p2pgrid.files.atomic import replacing
+from p2pgrid.fleet.census import Census
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Position
 from p2pgrid.model.quantities import POLLUTANTS

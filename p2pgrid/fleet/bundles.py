@@ -7,10 +7,11 @@ from contextlib import ExitStack
 from importlib.resources import files
 from pathlib import Path
 
-from p2pgrid.agent import enrolment, folders
+from p2pgrid.agent import enrolment
 from p2pgrid.agent.enrolment import Enrolled
 from p2pgrid.agent.sites import Site
 from p2pgrid.files.atomic import replacing
+from p2pgrid.fleet import folders
 from p2pgrid.model.errors import UserError
 
 FOLDER = "bundles"

@@ -11,9 +11,10 @@ import msgspec
 import trio
 from msgspec import Struct, field
 
-from p2pgrid.agent import operator, pushable
-from p2pgrid.agent.census import Census, Device
-from p2pgrid.agent.operator import Session
+from p2pgrid.agent import pushable
+from p2pgrid.fleet import operator
+from p2pgrid.fleet.census import Census, Device
+from p2pgrid.fleet.operator import Session
 from p2pgrid.model.times import EARLIEST_US, LATEST_US, SECOND_US, iso
 from p2pgrid.net.control import Document
 from p2pgrid.protocol.messages import PROTOCOL_VERSION

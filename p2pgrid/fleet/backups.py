@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from p2pgrid.agent import enrolment, folders, keys, operator, paths, revocations, snapshots
+from p2pgrid.agent import enrolment, keys, paths, revocations, snapshots
 from p2pgrid.agent.enrolment import Enrolled
 from p2pgrid.files import archive, toml
+from p2pgrid.fleet import folders, operator
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.settings import GridSettings
 from p2pgrid.net.control import Document

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from p2pgrid.agent import books, enrolment, fleet, keys, operator, paths, pushable
-from p2pgrid.agent.census import Census, Device
+from p2pgrid.agent import books, enrolment, keys, paths, pushable
 from p2pgrid.agent.config import NodeConfig, check_together
 from p2pgrid.agent.pushable import Push, Scope, Settings
 from p2pgrid.files import toml
 from p2pgrid.files.atomic import write_durably
+from p2pgrid.fleet import listing, operator
+from p2pgrid.fleet.census import Census, Device
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.settings import GridSettings
 from p2pgrid.net.control import Document
@@ -191,14 +192,14 @@ def _follow(
     orders = {
         d.link_key: census.book.order(pushable.subject_of(scope, d.link_key)) for d in targets
     }
-    standings = {key: fleet.standing(order, None) for key, order in orders.items()}
+    standings = {key: listing.standing(order, None) for key, order in orders.items()}
     awaited, told = [device for device in targets if device.is_live], 0
     deadline, pause_s = time.monotonic() + wait_s, _FIRST_PAUSE_S
     while True:
         # Even if no node is awaited, the order needs a moment to leave.
         time.sleep(pause_s)
-        for key, said in fleet.ask_vitals(session, awaited).items():
-            standings[key] = fleet.standing(orders[key], said.settings.get(scope))
+        for key, said in listing.ask_vitals(session, awaited).items():
+            standings[key] = listing.standing(orders[key], said.settings.get(scope))
         awaited = [d for d in awaited if standings[d.link_key]["state"] not in _SETTLED]
         if not awaited or time.monotonic() >= deadline:
             return [{"name": device.name, **standings[device.link_key]} for device in targets]
@@ -214,12 +215,12 @@ def pull(grid: Path) -> Document:
     with operator.session(grid) as session:
         census = Census(grid, session)
         # A node that has undone its latest order is the one to say what it runs with.
-        said = fleet.ask_vitals(session, census.in_service)
+        said = listing.ask_vitals(session, census.in_service)
         unhappy = [
             device
             for device in census.in_service
             if device.link_key in said
-            and said[device.link_key].settings.get("node", fleet.Applied()).state in FAILED
+            and said[device.link_key].settings.get("node", listing.Applied()).state in FAILED
         ]
         answers = session.ask_each((device.name for device in unhappy), "settings")
     running = {pushable.subject_of("node", d.link_key): answers.get(d.name) for d in unhappy}

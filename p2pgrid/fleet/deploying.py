@@ -14,9 +14,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace as changed
 
-from p2pgrid.agent import books, bundles, enrolment, fleet, keys, operator, paths, revocations
-from p2pgrid.agent.census import Census, Device
+from p2pgrid.agent import books, enrolment, keys, paths, revocations
 from p2pgrid.agent.config import NodeConfig
+from p2pgrid.fleet import bundles, listing, operator
+from p2pgrid.fleet.census import Census, Device
 from p2pgrid.model.deployments import Deployment, Kind, Timeline
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import MAX_NAME_CHARS, Address, Position, folder_safe
@@ -292,7 +293,7 @@ def _check_can_go(census: Census, old: Device, at_us: int) -> None:
         raise UserError(
             f"{old.name} is the only seed of {', '.join(stranded[:5])}: push other seeds first"
         )
-    while census.session and (said := fleet.ask_vitals(census.session, [old]).get(old.link_key)):
+    while census.session and (said := listing.ask_vitals(census.session, [old]).get(old.link_key)):
         waiting_us = said.waiting_since_us or END_OF_TIME_US
         if waiting_us >= at_us:
             return

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from p2pgrid.agent import books, enrolment, keys, paths, revocations
 from p2pgrid.agent.enrolment import Enrolled
-from p2pgrid.agent.operator import Session, UnreachedError
+from p2pgrid.fleet.operator import Session, UnreachedError
 from p2pgrid.model.deployments import Timeline
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Position

@@ -9,9 +9,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Literal
 
-from p2pgrid.agent import backups, bundles, enrolment, folders, keys, paths, quarantine, revocations
-from p2pgrid.agent.backups import Progress, Tell
+from p2pgrid.agent import enrolment, keys, paths, quarantine, revocations
 from p2pgrid.files import archive
+from p2pgrid.fleet import backups, bundles, folders
+from p2pgrid.fleet.backups import Progress, Tell
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.times import iso, to_us
 from p2pgrid.net.control import Document

@@ -1,0 +1,1 @@
+"""What runs on the operator's computer. No daemon imports it."""
