@@ -46,7 +46,7 @@ def files_in(folder):
 
 def revoke_here(grid, name):
     key = keys.read_identity(grid / "nodes" / name).certificate.link_key
-    backups.add_revocations(grid, [sign(Revocation(name, key), keys.read_authority(grid))])
+    revocations.add_to_all(grid, [sign(Revocation(name, key), keys.read_authority(grid))])
 
 
 def names_in(grid):
@@ -169,7 +169,7 @@ def test_an_unreachable_gateway_is_an_error_even_beside_an_old_copy(tmp_path, mo
     enrolment.create_grid(grid := tmp_path / "grid")
     hub = enrolment.enrol(grid, "hub", "gateway", Address.parse("hub.example"))
     Warehouse(hub.folder / "warehouse.db").close()
-    monkeypatch.setattr(backups, "knock", lambda *_: "it cannot be reached")
+    monkeypatch.setattr(operator, "knock", lambda *_: "it cannot be reached")
     with pytest.raises(UserError, match=r"is on hub, but it cannot be reached.*--offline"):
         back_up(grid, tmp_path / "saved.zip", is_offline=False)
     assert not (tmp_path / "saved.zip").exists()

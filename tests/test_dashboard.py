@@ -19,7 +19,7 @@ from test_deployments import deployed
 from testbed import ask, eventually
 
 from p2pgrid.agent import enrolment
-from p2pgrid.fleet import deploying
+from p2pgrid.fleet import replacement
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Address, Position
 from p2pgrid.model.rows import Rows
@@ -201,7 +201,7 @@ def test_a_copy_has_only_the_air_and_not_where_a_cyclist_lives(tmp_path):
 
 
 def test_a_copy_hides_a_replaced_devices_positions_as_it_asked(stored):
-    deploying.replace(stored, "home", None, None, None, keeps_key=False)
+    replacement.replace(stored, "home", None, None, None, keeps_key=False)
     positions, cells_m = public._published(stored)
     assert (positions["home"], cells_m["home"]) == (HOME.snapped(500), 500)
 

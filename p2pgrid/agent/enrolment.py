@@ -5,10 +5,10 @@ import random
 import shutil
 import socket
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from p2pgrid.agent import keys, paths, revocations
 from p2pgrid.agent.config import NOWHERE, NodeConfig, Seed
@@ -16,10 +16,10 @@ from p2pgrid.agent.sites import Site
 from p2pgrid.files import toml
 from p2pgrid.files.atomic import replacing
 from p2pgrid.model.errors import UserError
-from p2pgrid.model.nodes import MAX_NAME_CHARS, Address, Position, Role, folder_safe
+from p2pgrid.model.nodes import MAX_NAME_CHARS, Address, Role, folder_safe
 from p2pgrid.model.settings import CloudSettings, GridSettings
 from p2pgrid.protocol.identity import Certificate, Identity, signing_key_of
-from p2pgrid.sensors.config import Nmea, Particles, SensorConfig
+from p2pgrid.sensors.config import Nmea, Particles
 from p2pgrid.warehouse.location import locate, public_name
 
 DEFAULT_SETTINGS = GridSettings(clouds=CloudSettings(features=["no2", "pm25", "pm10"]))
@@ -104,19 +104,9 @@ def enrolled(grid: Path) -> list[Enrolled]:
     return [node for node in nodes if node.certificate.link_key not in revoked]
 
 
-def enrol(
-    grid: Path,
-    name: str,
-    role: Role,
-    address: Address | None = None,
-    position: Position | None = None,
-    seed_names: list[str] | None = None,
-    warehouse: str | None = None,
-    is_metered: bool = False,
-    sensors: Sequence[SensorConfig] = (),
-) -> Enrolled:
-    site = Site(name, role, address, position, seed_names, warehouse, is_metered, sensors)
-    return enrol_all(grid, [site])[0]
+def enrol(grid: Path, name: str, *details: Any, **more: Any) -> Enrolled:
+    """Takes the fields of a `Site`."""
+    return enrol_all(grid, [Site(name, *details, **more)])[0]
 
 
 def enrol_all(
@@ -126,26 +116,20 @@ def enrol_all(
 
     `then` is called on each new folder, and adds to the stack what would undo its own work.
     """
-    others = [node for node in enrolled(grid) if node.is_dialable]
+    others = _Others(enrolled(grid))
     toml.load(grid / paths.GRID_SETTINGS, GridSettings)
     authority, planned = keys.read_authority(grid), []
-    taken = {_spelling(entry.name) for entry in (grid / paths.NODES).iterdir()}
+    taken = {spelling(entry.name) for entry in (grid / paths.NODES).iterdir()}
     for site in sorted(sites, key=lambda s: (not s.address, s.role != "gateway", s.only_dials)):
         with site.blamed():
-            if site.name != folder_safe(site.name):
-                raise UserError(
-                    f"{site.name[:80]!r} cannot name a node: use up to {MAX_NAME_CHARS} printable "
-                    "characters, with no slash, and no dot or space at either end"
-                )
-            if _spelling(site.name) in taken:
-                raise UserError(f"{grid} already has a node named {site.name}")
+            check_name(site.name, taken)
             config = _configure(site, others)
-        taken.add(_spelling(site.name))
+        taken.add(spelling(site.name))
         station = site.station or site.name
         identity = Identity.issue(authority, site.name, station, site.role, os.urandom(64))
         node = Enrolled(grid / paths.NODES / site.name, identity.certificate, config)
         planned.append((node, identity))
-        others += [node] if node.is_dialable else []
+        others.add(node)
     with ExitStack() as undo:
         for node, identity in planned:
             _create_folder(grid, node.folder, identity, node.config)
@@ -156,7 +140,18 @@ def enrol_all(
     return [node for node, _ in planned]
 
 
-def _spelling(name: str) -> str:
+def check_name(name: str, taken: Container[str]) -> None:
+    """`taken` has the `spelling` of each name in use."""
+    if name != folder_safe(name):
+        raise UserError(
+            f"{name[:80]!r} cannot name a node: use up to {MAX_NAME_CHARS} printable "
+            "characters, with no slash, and no dot or space at either end"
+        )
+    if spelling(name) in taken:
+        raise UserError(f"the grid already has a node named {name}")
+
+
+def spelling(name: str) -> str:
     """Equal for names that some file systems would take for one folder."""
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -174,20 +169,48 @@ def not_yet_enrolled(grid: Path, sites: Sequence[Site]) -> list[Site]:
     return [site for site in sites if site.name not in folders]
 
 
-def _configure(site: Site, others: list[Enrolled]) -> NodeConfig:
+class _Others:
+    """What a new node's config depends on, kept up as a list of thousands is enrolled."""
+
+    def __init__(self, nodes: Iterable[Enrolled]) -> None:
+        self.first_gateway: Enrolled | None = None
+        self.by_name: dict[str, Enrolled] = {}
+        self.by_address: dict[Address, Enrolled] = {}
+        self.ports: set[int] = set()
+        # The usual seeds, gateways first: of all that listen, and of those beyond loopback.
+        self.seeds: list[Enrolled] = []
+        self.network_seeds: list[Enrolled] = []
+        for node in nodes:
+            self.add(node)
+
+    def add(self, node: Enrolled) -> None:
+        if node.certificate.role == "gateway":
+            self.first_gateway = self.first_gateway or node
+        if listen := node.config.listen_address:
+            self.by_name[node.certificate.name] = self.by_address[node.address] = node
+            self.ports.add(listen.port)
+            self.seeds = _best([*self.seeds, node])
+            if not node.address.is_loopback:
+                self.network_seeds = _best([*self.network_seeds, node])
+
+
+def _best(seeds: list[Enrolled]) -> list[Enrolled]:
+    return sorted(seeds, key=lambda node: node.certificate.role != "gateway")[:_MAX_SEEDS]
+
+
+def _configure(site: Site, others: _Others) -> NodeConfig:
     role, address, sensors, warehouse = site.role, site.address, site.sensors, site.warehouse
     if address and (address.is_wildcard or not address.port):
         raise UserError(f"peers cannot dial {address}: give the device's own name or address")
     # A grid stays on loopback, closed to the network, until a node is given an address on it.
-    reachable = [other for other in others if not other.address.is_loopback]
-    is_local = address.is_loopback if address else not reachable
-    if site.only_dials and (address or not others):
+    is_local = address.is_loopback if address else not others.network_seeds
+    if site.only_dials and (address or not others.seeds):
         kind = {"operator": "an operator", "mobile": "a mobile node"}.get(role, "a node behind NAT")
         raise UserError(
             f"{kind} only dials out: it takes no address, and needs a static node or a gateway "
             "that listens to be enrolled first"
         )
-    if twin := next((other for other in others if other.address == address), None):
+    if address and (twin := others.by_address.get(address)):
         raise UserError(f"{twin.certificate.name} already has the address {address}")
     if sensors and role == "operator":
         raise UserError("an operator takes no --sensor")
@@ -198,26 +221,31 @@ def _configure(site: Site, others: list[Enrolled]) -> NodeConfig:
         raise UserError("only a gateway takes --warehouse")
     listen = None
     if address is None and not site.only_dials:
-        listen = Address("127.0.0.1" if is_local else "0.0.0.0", free_port(others))
+        listen = Address("127.0.0.1" if is_local else "0.0.0.0", _port_outside(others.ports))
     elif address:
         every_host = "::" if address.is_ipv6 else "0.0.0.0"
         listen = address if is_local else address._replace(host=every_host)
+    if unknown := [name for name in site.seed_names or () if name not in others.by_name]:
+        raise UserError(f"the seed {unknown[0]} is not a static node or a gateway of this grid")
+    usual_seeds = others.seeds if is_local else others.network_seeds
+    seeds = [others.by_name[name] for name in site.seed_names or ()] or usual_seeds
+    if role == "gateway":
+        warehouse = _warehouse(others.first_gateway, warehouse, is_local)
     return NodeConfig(
         listen=str(listen or NOWHERE),
         advertise=str(address) if address and not is_local else None,
         position=site.position,
-        warehouse=_warehouse(others, warehouse, is_local) if role == "gateway" else paths.WAREHOUSE,
+        warehouse=warehouse or paths.WAREHOUSE,
         metered=site.is_metered,
         minute_means=site.sends_minute_means,
         sensors=list(sensors),
-        seeds=_seeds(others if site.seed_names or is_local else reachable, site.seed_names),
+        seeds=[node.seed for node in seeds],
     )
 
 
-def _warehouse(others: list[Enrolled], given: str | None, is_local: bool) -> str:
+def _warehouse(first: Enrolled | None, given: str | None, is_local: bool) -> str:
     """A later gateway gets the first one's, if it can share that."""
     wanted = locate(given, Path.cwd()) if given else None
-    first = next((other for other in others if other.certificate.role == "gateway"), None)
     if first is None:
         return str(wanted or (SHARED_WAREHOUSE if is_local else paths.WAREHOUSE))
     theirs = locate(first.config.warehouse, first.folder)
@@ -225,7 +253,7 @@ def _warehouse(others: list[Enrolled], given: str | None, is_local: bool) -> str
         return wanted or theirs  # Another URL may name the same server. If not, `status` says so.
     if (
         is_local
-        and first.address.is_loopback
+        and first.stays_on_loopback
         and public_name(wanted or theirs) == public_name(theirs)
     ):
         is_shared = first.config.warehouse == SHARED_WAREHOUSE
@@ -236,17 +264,12 @@ def _warehouse(others: list[Enrolled], given: str | None, is_local: bool) -> str
     )
 
 
-def _seeds(candidates: list[Enrolled], names: list[str] | None) -> list[Seed]:
-    by_name = {other.certificate.name: other for other in candidates}
-    if unknown := [name for name in names or [] if name not in by_name]:
-        raise UserError(f"the seed {unknown[0]} is not a static node or a gateway of this grid")
-    gateways_first = sorted(by_name, key=lambda name: by_name[name].certificate.role != "gateway")
-    return [by_name[name].seed for name in names or gateways_first[:_MAX_SEEDS]]
-
-
 def free_port(others: list[Enrolled]) -> int:
-    taken = {Address.parse(other.config.listen).port for other in others}
-    for port in random.sample(_PORTS, len(_PORTS)):
+    return _port_outside(_Others(others).ports)
+
+
+def _port_outside(taken: set[int]) -> int:
+    for port in (random.choice(_PORTS) for _ in _PORTS):
         with socket.socket() as trial:
             try:
                 trial.bind(("127.0.0.1", port))

@@ -45,6 +45,7 @@ class _Request(Struct):
     span_us: Annotated[int, Meta(ge=1, le=2**53)] = 1
     lines: Annotated[int, Meta(ge=1)] = 100
     only_warnings: bool = False
+    only_linked: bool = False
 
 
 def _load(load: Load) -> Document:
@@ -92,7 +93,7 @@ class Inspector:
             return {"error": f"the daemon, version {__version__}, cannot read the request: {error}"}
         match request.command:
             case "status":
-                return self._status()
+                return self.status(only_linked=request.only_linked)
             case "peers":
                 return {"name": self._me.name, "peers": self._peers()}
             case "clouds":
@@ -112,7 +113,7 @@ class Inspector:
                 return {"name": self._me.name, "lines": lines}
             case "doctor":
                 return await trio.to_thread.run_sync(
-                    doctor.report, self._folder, self._status(), abandon_on_cancel=True
+                    doctor.report, self._folder, self.status(), abandon_on_cancel=True
                 )
             case "snapshot":
                 snapshots = self.snapshots
@@ -126,7 +127,7 @@ class Inspector:
         what = f"{request.command[:40]!r}"
         raise UserError(f"{self._me.name} has p2pgrid {__version__}, which cannot answer {what}")
 
-    def _status(self) -> Document:
+    def status(self, *, only_linked: bool = False) -> Document:
         node, gateway, traffic = self._node, self._node.courier.gateway, self._node.links.traffic
         route = node.router.route_to(gateway) if gateway else None
         uptime_s = trio.current_time() - self._started_at
@@ -168,7 +169,7 @@ class Inspector:
             },
             "dropped": {reason: node.links.dropped[reason] for reason in _DROP_REASONS},
             "problems": self._vitals.problems(),
-            "peers": self._peers(),
+            "peers": [peer for peer in self._peers() if peer["linked"] or not only_linked],
         }
 
     def _describe(self, member: Member) -> Document:

@@ -46,6 +46,13 @@ def read_authority(grid: Path) -> bytes:
     return _read(grid / paths.AUTHORITY, _AuthorityFile).secret
 
 
+def authority_key_of(folder: Path) -> bytes:
+    """The public key, from a grid's folder or a node's."""
+    if (folder / paths.IDENTITY).exists() and not (folder / paths.AUTHORITY).exists():
+        return read_identity(folder).authority_key
+    return signing_key_of(read_authority(folder))
+
+
 def write_identity(folder: Path, identity: Identity) -> None:
     _write(folder / paths.IDENTITY, _IdentityFile(1, identity))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import structlog
 import trio
 
+from p2pgrid.agent import revocations
 from p2pgrid.model.settings import GridSettings
 from p2pgrid.protocol.node import Node
 
@@ -24,9 +25,11 @@ async def serve(node: Node, folder: Path, settings: GridSettings) -> None:
     if not (node.intake and mark.exists()):
         return
     node.intake.is_open = False
-    structlog.get_logger().info("restored: taking no readings until nodes have told of revocations")
+    log = structlog.get_logger()
+    log.info("restored: taking no readings until nodes have told of revocations")
     text, interval_s = mark.read_bytes().strip(), settings.gossip.probe_interval_s
     others = int(text) if text.isdigit() else float("inf")
+    known = set(node.members.revoked.values())
     met: set[str] = set()
     waited = 0
     while others and 2 * len(met) <= others and waited < _WAIT_PROBES:
@@ -34,6 +37,8 @@ async def serve(node: Node, folder: Path, settings: GridSettings) -> None:
         waited += bool(met)
         await trio.sleep(interval_s)
     node.intake.is_open = True
+    for name in revocations.names_of(set(node.members.revoked.values()) - known):
+        log.warning("revoked since the backup, so it cannot refill the warehouse", name=name)
     while len(node.kept_revocations) < len(node.members.revoked):
         await trio.sleep(interval_s)
     with contextlib.suppress(OSError):  # Then it only waits again at its next start.

@@ -3,17 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from p2pgrid.agent.paths import check_node_folder
 from p2pgrid.model.errors import UserError
 from p2pgrid.net import control
-
-OperatorDir = Annotated[
-    Path, typer.Argument(metavar="GRID", help="A grid's folder, or an operator's.")
-]
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import typer
 from p2pgrid.cli import output
 from p2pgrid.cli.options import From, Json, Until, time_us
 from p2pgrid.model.errors import UserError, needs_extra
-from p2pgrid.model.times import HOUR_US
+from p2pgrid.model.times import DAY_US
 
 
 def dashboard(
@@ -73,9 +73,8 @@ def dashboard(
         return
     span = None
     if start or end:
-        day_us = 24 * HOUR_US
-        start_us = time_us("--from", start) if start else time_us("--until", end or "") - day_us
-        span = air.whole_hours(start_us, time_us("--until", end) if end else start_us + day_us)
+        start_us = time_us("--from", start) if start else time_us("--until", end or "") - DAY_US
+        span = air.whole_hours(start_us, time_us("--until", end) if end else start_us + DAY_US)
     written = public.write(subject.find(source, grid), out, look, span, snap, output.tell)
     stations = output.counted(written["stations"], "station")
     line = f"Wrote {stations}, from {written['from']} to {written['until']}, to {out}"

@@ -5,9 +5,8 @@ from typing import Annotated
 import typer
 
 from p2pgrid.cli import output, revoke
-from p2pgrid.cli.asking import OperatorDir
-from p2pgrid.cli.options import Grid, Json, parsed
-from p2pgrid.cli.revoke import Stolen, optional_time_us
+from p2pgrid.cli.options import Grid, Json, OperatorDir, optional_time_us, parsed
+from p2pgrid.cli.revoke import Stolen
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Position
 from p2pgrid.net.control import Document
@@ -90,12 +89,12 @@ def replace(
     json: Json = False,
 ) -> None:
     """Revoke a device, and let another continue its station's series."""
-    from p2pgrid.fleet import deploying
+    from p2pgrid.fleet import replacement
 
     if keep_key and stolen is not None:
         raise UserError("a stolen device cannot keep its key")
     times_us = optional_time_us("--from", start), optional_time_us("--stolen", stolen)
-    outcome = deploying.replace(grid, name, new, *times_us, keeps_key=keep_key)
+    outcome = replacement.replace(grid, name, new, *times_us, keeps_key=keep_key)
     output.show(outcome, _replaced, json)
     revoke.check_arrival(outcome)
 

@@ -1,14 +1,14 @@
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import datetime
 
 from p2pgrid.cli import output
-from p2pgrid.cli.asking import OperatorDir
-from p2pgrid.cli.options import Json
-from p2pgrid.model.errors import UserError
+from p2pgrid.cli.options import Json, OperatorDir
+from p2pgrid.model.errors import UserError, some
 from p2pgrid.net.control import Document
 
 # Less than this may be the time that the answer took to come.
 _NOTABLE_OFFSET_S = 3
+_NAMES_SHOWN = 12
 
 
 def fleet(grid: OperatorDir, json: Json = False) -> None:
@@ -49,7 +49,12 @@ def _view(facts: Document) -> output.View:
     states = Counter(node["state"] for node in nodes)
     counts = ", ".join(f"{count} {state}" for state, count in states.most_common())
     lines = [f"{output.counted(len(nodes), 'node')}{': ' * bool(nodes)}{counts}."]
-    lines += [f"{node['name']}: {problem}" for node in nodes for problem in node["problems"]]
+    # One node with other settings is a problem that every other node reports.
+    reporters = defaultdict(list)
+    for node in nodes:
+        for problem in node["problems"]:
+            reporters[problem].append(node["name"])
+    lines += [f"{some(names, _NAMES_SHOWN)}: {problem}" for problem, names in reporters.items()]
     return [output.table([*headings, "Settings"], rows), output.text(""), *map(output.text, lines)]
 
 

@@ -26,6 +26,9 @@ Node = Annotated[
     ),
 ]
 Grid = Annotated[Path, typer.Argument(metavar="GRID", help="A grid's folder.")]
+OperatorDir = Annotated[
+    Path, typer.Argument(metavar="GRID", help="A grid's folder, or an operator's.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Watch = Annotated[
     bool, typer.Option("--watch", help="Refresh each second; with --json, a line each time.")
@@ -95,6 +98,10 @@ def time_us(option: str, text: str) -> int:
         raise UserError(
             f"{option}: {text!r} is not a time such as 2024-01-31 or 2024-01-31T09:00"
         ) from None
+
+
+def optional_time_us(option: str, text: str | None) -> int | None:
+    return None if text is None else time_us(option, text)
 
 
 def selection(

@@ -44,9 +44,14 @@ def _view(outcome: Document) -> output.View:
     if outcome["set_aside"]:
         lines.append(f"What they replaced is in {outcome['set_aside']}.")
     lines.append(f"Revoked: {', '.join(outcome['revoked']) or 'none'}.")
+    if names := ", ".join(outcome["cannot_refill"]):
+        lines.append(
+            f"Revoked since the backup: {names}. A revoked node cannot send again, so the restored "
+            "warehouse will always lack whatever they delivered after it."
+        )
     if not outcome["asked_the_grid"]:
         lines.append(
             "No node was reached. Later revocations still hold on the nodes, which will tell the "
-            "gateway. This folder learns them at its next backup."
+            "gateway. Its log will name them, and this folder learns them when it next joins."
         )
     return [*map(output.text, lines)]

@@ -3,17 +3,14 @@ from typing import Annotated
 import typer
 
 from p2pgrid.cli import output
-from p2pgrid.cli.options import Grid, Json, time_us
-from p2pgrid.model.errors import UserError
+from p2pgrid.cli.options import Grid, Json, optional_time_us
+from p2pgrid.model.errors import UserError, some
 from p2pgrid.net.control import Document
 
+_NAMES_SHOWN = 12
 Stolen = Annotated[
     str | None, typer.Option(metavar="TIME", help="Flag what it has read since then as stolen.")
 ]
-
-
-def optional_time_us(option: str, text: str | None) -> int | None:
-    return None if text is None else time_us(option, text)
 
 
 def revoke(
@@ -37,7 +34,7 @@ def arrival(outcome: Document) -> list[str]:
         confirmed = output.counted(len(outcome["confirmed"]), "node")
         lines.append(f"Revoked {outcome['name']}. {confirmed} confirmed it.")
         lines.append("Make a backup now: it can no longer refill a restored warehouse.")
-    if names := ", ".join(outcome.get("unconfirmed", [])):
+    if names := some(outcome.get("unconfirmed", []), _NAMES_SHOWN):
         lines.append(f"Not yet: {names}. Each learns of it from the first node that it meets.")
     if outcome["stored"]:
         lines.append("The warehouse has it.")

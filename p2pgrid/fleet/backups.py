@@ -2,22 +2,21 @@
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from p2pgrid.agent import enrolment, keys, paths, revocations, snapshots
+from p2pgrid.agent import enrolment, keys, paths, snapshots
 from p2pgrid.agent.enrolment import Enrolled
 from p2pgrid.files import archive, toml
 from p2pgrid.fleet import folders, operator
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.settings import GridSettings
 from p2pgrid.net.control import Document
-from p2pgrid.net.knock import knock
-from p2pgrid.protocol.identity import Identity, Signed, signing_key_of
+from p2pgrid.protocol.identity import signing_key_of
 from p2pgrid.spool.salvage import is_damage
 from p2pgrid.warehouse.location import locate, public_name
 
@@ -46,7 +45,7 @@ def back_up(
     manifest = archive.Manifest(1, made, signing_key_of(authority), {})
     sources = []
     with archive.writing(out, manifest) as writer, ExitStack() as stack:
-        session = None if is_offline else stack.enter_context(learning_revocations(grid))
+        session = None if is_offline else stack.enter_context(operator.learning_revocations(grid))
         for warehouse in warehouses:
             name = _name_in_backup(grid, warehouse)
             if gateway := warehouse.remote:
@@ -70,7 +69,8 @@ def back_up(
 def _warehouses(grid: Path, is_offline: bool, tell: Tell) -> Iterator[_Warehouse]:
     """A file beside a copy of a gateway's folder may be an old one, so the gateway comes first."""
     by_place: dict[Path | str, list[Enrolled]] = {}
-    for node in _nodes(grid, is_offline, tell):
+    nodes = _nodes(grid, is_offline, tell)
+    for node in nodes:
         if node.certificate.role == "gateway":
             place = locate(node.config.warehouse, node.folder.absolute())
             key = public_name(place) if isinstance(place, str) else Path(os.path.normpath(place))
@@ -82,7 +82,9 @@ def _warehouses(grid: Path, is_offline: bool, tell: Tell) -> Iterator[_Warehouse
             continue
         remote = None
         if not is_offline and not any(_is_running(gateway.folder) for gateway in gateways):
-            faults = [_fault_of(grid, gateway) for gateway in gateways]
+            # One that accepts no connections is reached through any other node.
+            doors = ([g.seed] if g.is_dialable else operator.ways_in(nodes) for g in gateways)
+            faults = [operator.fault_of(grid, seeds) for seeds in doors]
             remote = gateways[faults.index(None)] if None in faults else None
             if remote is None and not all(gateway.stays_on_loopback for gateway in gateways):
                 raise UserError(
@@ -113,47 +115,6 @@ def _is_running(folder: Path) -> bool:
             return False
     except UserError:
         return True
-
-
-def _fault_of(grid: Path, node: Enrolled) -> str | None:
-    """Why an operator cannot reach it, if that is so."""
-    if not node.is_dialable:
-        is_reached = any(_fault_of(grid, other) is None for other in _doors(grid))
-        return None if is_reached else "no node of the grid answers"
-    caller = Identity.issue(keys.read_authority(grid), "(operator)", "", "operator", os.urandom(64))
-    return knock(caller, node.seed.contact)
-
-
-def _doors(grid: Path) -> list[Enrolled]:
-    """Nodes that can be dialled from here, gateways first."""
-    nodes = [node for node in enrolment.enrolled(grid) if node.is_dialable]
-    return sorted(nodes, key=lambda node: node.certificate.role != "gateway")
-
-
-@contextmanager
-def learning_revocations(grid: Path) -> Iterator[operator.Session | None]:
-    """Joins the grid if any node answers, and on leaving keeps the revocations that it told of."""
-    with ExitStack() as stack:
-        session = None
-        try:
-            if any(_fault_of(grid, node) is None for node in _doors(grid)):
-                session = stack.enter_context(operator.session(grid))
-        except UserError:  # Nobody answered after all, or a node's settings are unreadable.
-            pass
-        yield session
-        if session:
-            add_revocations(grid, session.revocations())
-
-
-def add_revocations(grid: Path, more: Iterable[Signed]) -> list[Signed]:
-    """Leaves the grid's folder and each node's with all that any of them had, and returns that."""
-    authority_key, places = signing_key_of(keys.read_authority(grid)), paths.node_folders(grid)
-    lists = {place: revocations.read(place, authority_key) for place in (grid, *places)}
-    merged = list(dict.fromkeys([*(one for each in lists.values() for one in each), *more]))
-    for place, revoked in lists.items():
-        if set(revoked) != set(merged):
-            revocations.write(place, merged)
-    return merged
 
 
 def _name_in_backup(grid: Path, warehouse: _Warehouse) -> str:

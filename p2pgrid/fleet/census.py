@@ -13,7 +13,7 @@ from p2pgrid.model.deployments import Timeline
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Position
 from p2pgrid.net.control import Document
-from p2pgrid.protocol.identity import Certificate, signing_key_of
+from p2pgrid.protocol.identity import Certificate
 from p2pgrid.protocol.node import Peer
 
 
@@ -36,16 +36,16 @@ class Device:
     def is_live(self) -> bool:
         return self.state in ("alive", "suspect") and not self.is_revoked
 
+    def hidden(self, position: Position | None) -> Position | None:
+        """As coarse as its host has asked, since every node holds every deployment."""
+        return position and position.snapped(self.enrolled.config.snap_m if self.enrolled else 0)
+
 
 class Census:
     def __init__(self, folder: Path, session: Session | UnreachedError | None = None) -> None:
         self.folder = folder
         self.session = session if isinstance(session, Session) else None
-        authority_key = (
-            signing_key_of(keys.read_authority(folder))
-            if (folder / paths.AUTHORITY).exists()
-            else keys.read_identity(folder).authority_key
-        )
+        authority_key = keys.authority_key_of(folder)
         self.book = books.read(folder, authority_key)
         self.revoked = revocations.read(folder, authority_key)
         self.devices: dict[bytes, Device] = {}
@@ -53,9 +53,7 @@ class Census:
         for node in map(enrolment.read_node, paths.node_folders(folder)):
             device = self._certified(node.certificate)
             device.enrolled = node
-            device.position = node.config.position and node.config.position.snapped(
-                node.config.snap_m
-            )
+            device.position = device.hidden(node.config.position)
         if self.session:
             self.session.look(self._take_from)
             for entry in self.rolls()[:1]:
@@ -120,6 +118,17 @@ class Census:
             starts = " or ".join(device.link_key.hex()[:8] for device in serving)
             raise UserError(f"{len(serving)} devices are named {name}: give one's key, {starts}")
         return (serving or found)[0]
+
+    def node_named(self, name: str) -> Device:
+        if (device := self.named(name)).role == "operator":
+            raise UserError(f"{name} is an operator, which has no station")
+        return device
+
+    def position_of(self, station: str) -> Position | None:
+        dated = sorted(self.book.deployments(), key=lambda one: one.stamp_us, reverse=True)
+        given = [d.position for d, _, _ in dated if d.station == station and not d.is_cancelled]
+        homes = [node.position for node in self.nodes if node.home == station]
+        return next(filter(None, [*given, *homes]), None)
 
     def state_of(self, device: Device, *, has_answered: bool, is_foreign: bool) -> str:
         if device.is_revoked:

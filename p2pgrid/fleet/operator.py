@@ -4,8 +4,9 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import TypeVar
@@ -20,6 +21,7 @@ from p2pgrid.model.errors import UserError
 from p2pgrid.model.settings import GridSettings
 from p2pgrid.net import control
 from p2pgrid.net.control import Document, NotAnsweringError
+from p2pgrid.net.knock import knock
 from p2pgrid.net.transport import Transport
 from p2pgrid.protocol.events import Enquire, Issue, Leave
 from p2pgrid.protocol.identity import Identity, Signed
@@ -30,6 +32,8 @@ from p2pgrid.protocol.node import Peer, Profile
 T = TypeVar("T")
 _JOIN_PROBES = 6
 _LEAST_JOIN_S = 2
+# As many as a session dials before it gives up.
+_DOORS_TRIED = 4 * _JOIN_PROBES
 
 
 class UnreachedError(NotAnsweringError):
@@ -52,12 +56,24 @@ def ways_in(nodes: list[enrolment.Enrolled]) -> list[Seed]:
     return list(dict.fromkeys(ranked))
 
 
+def _visitor(grid: Path) -> Identity:
+    """A pass that the authority signs for the occasion."""
+    return Identity.issue(keys.read_authority(grid), "(operator)", "", "operator", os.urandom(64))
+
+
+def fault_of(grid: Path, seeds: list[Seed]) -> str | None:
+    """None if any of them answers. Unlike a session, this does not wait for one that is stopped."""
+    try_door = partial(knock, _visitor(grid))
+    doors = [seed.contact for seed in seeds[:_DOORS_TRIED]]
+    fault = try_door(doors[0]) if doors else "no node of the grid accepts connections"
+    with ThreadPoolExecutor(_DOORS_TRIED) as pool:
+        return fault if fault and all(pool.map(try_door, doors[1:])) else None
+
+
 def _profile(folder: Path) -> Profile:
-    """From an operator's folder, or a grid's, whose authority signs a pass for the occasion."""
+    """From an operator's folder or a grid's."""
     if (folder / paths.AUTHORITY).exists():
-        authority = keys.read_authority(folder)
-        identity = Identity.issue(authority, "(operator)", "", "operator", os.urandom(64))
-        seeds = ways_in(enrolment.enrolled(folder))
+        identity, seeds = _visitor(folder), ways_in(enrolment.enrolled(folder))
     else:
         identity = keys.read_identity(paths.check_node_folder(folder))
         seeds = toml.load(folder / paths.NODE_CONFIG, NodeConfig).seeds
@@ -179,6 +195,19 @@ def session(folder: Path) -> Iterator[Session]:
     finally:
         finished.set()
         thread.join(2)
+
+
+@contextmanager
+def learning_revocations(grid: Path) -> Iterator[Session | None]:
+    """Joins if any node answers, and on leaving gives every folder the revocations of the grid."""
+    with ExitStack() as stack:
+        joined = None
+        with suppress(UserError):  # Nobody answered after all, or a node's settings are unreadable.
+            if not fault_of(grid, ways_in(enrolment.enrolled(grid))):
+                joined = stack.enter_context(session(grid))
+        yield joined
+        if joined:
+            revocations.add_to_all(grid, joined.revocations())
 
 
 @contextmanager

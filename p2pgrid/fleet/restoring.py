@@ -11,12 +11,12 @@ from typing import Literal
 
 from p2pgrid.agent import enrolment, keys, paths, quarantine, revocations
 from p2pgrid.files import archive
-from p2pgrid.fleet import backups, bundles, folders
+from p2pgrid.fleet import bundles, folders, operator
 from p2pgrid.fleet.backups import Progress, Tell
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.times import iso, to_us
 from p2pgrid.net.control import Document
-from p2pgrid.protocol.identity import Revocation, Signed, read_unverified, signing_key_of
+from p2pgrid.protocol.identity import Signed
 from p2pgrid.warehouse.location import locate
 
 # What to do with a file that is there already.
@@ -38,10 +38,11 @@ def restore(
         reader.extract(staged, lambda share: progress("Unpacking", share))
         if (
             paths.AUTHORITY not in manifest.names
-            or _authority_key(staged) != manifest.authority_key
+            or keys.authority_key_of(staged) != manifest.authority_key
         ):
             raise UserError(f"{file} is damaged: it lacks the grid's authority key")
-        revoked = _all_revocations([staged, grid], manifest.authority_key, tell)
+        backed_up = _revocations_in(staged, manifest.authority_key, tell)
+        revoked = list(backed_up | _revocations_in(grid, manifest.authority_key, tell))
         _prepare_gateways(staged, grid, manifest, existing, tell)
         names = _to_restore(staged, grid, existing, tell)
         _lock(grid, names, manifest, stack)
@@ -50,20 +51,20 @@ def restore(
         set_aside = _move_in(staged, grid, names, revoked)
     has_asked = False
     if not is_offline:
-        with backups.learning_revocations(grid) as session:
+        with operator.learning_revocations(grid) as session:
             has_asked = session is not None
+    revoked = revocations.read(grid, manifest.authority_key)
+    warehouses = [str(grid / name) for name in names if name in manifest.warehouses.values()]
     return {
         "grid": str(grid.absolute()),
         "made": iso(to_us(manifest.made)),
         "files": sum(
             (grid / n).is_file() and Path(n).name != quarantine.MARK for n in names + new_lists
         ),
-        "warehouses": [str(grid / name) for name in names if name in manifest.warehouses.values()],
+        "warehouses": warehouses,
         "set_aside": set_aside and str(set_aside),
-        "revoked": sorted(
-            read_unverified(signed, Revocation).name
-            for signed in revocations.read(grid, manifest.authority_key)
-        ),
+        "revoked": revocations.names_of(revoked),
+        "cannot_refill": revocations.names_of(set(revoked) - backed_up) if warehouses else [],
         "asked_the_grid": has_asked,
     }
 
@@ -73,16 +74,12 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def _authority_key(grid: Path) -> bytes:
-    return signing_key_of(keys.read_authority(grid))
-
-
 def _check_folder(grid: Path, existing: Existing, authority_key: bytes) -> None:
     if grid.exists() and not grid.is_dir():
         raise UserError(f"{grid} is not a folder")
     owners = set()
     with suppress(UserError):  # A missing or damaged key is a reason to restore.
-        owners.add(_authority_key(grid))
+        owners.add(keys.authority_key_of(grid))
     for folder in paths.node_folders(grid):
         with suppress(UserError, OSError):
             owners.add(keys.read_identity(folder).authority_key)
@@ -95,14 +92,14 @@ def _check_folder(grid: Path, existing: Existing, authority_key: bytes) -> None:
         )
 
 
-def _all_revocations(grids: list[Path], authority_key: bytes, tell: Tell) -> list[Signed]:
-    found: list[Signed] = []
-    for path in (path for grid in grids for path in _revocation_files(grid)):
+def _revocations_in(grid: Path, authority_key: bytes, tell: Tell) -> set[Signed]:
+    found: set[Signed] = set()
+    for path in _revocation_files(grid):
         try:
-            found += revocations.read(path.parent, authority_key)
+            found.update(revocations.read(path.parent, authority_key))
         except UserError as error:
             tell(f"{error}. The other copies of that list stand in for it")
-    return list(dict.fromkeys(found))
+    return found
 
 
 def _revocation_files(grid: Path) -> list[Path]:

@@ -1,7 +1,8 @@
 """Fleet health, from `status`: through a node's own socket if it is here, or as an operator.
 
-One node, the lookout, says who is alive. The others are asked only for their details, and seldom,
-since an answer may cross a metered link. For one thread at a time.
+The command `fleet` asks every node, once. A page asks every few seconds, so here one node, the
+lookout, says who is alive. The others are asked only for their details, and seldom, since an answer
+may cross a metered link. For one thread at a time.
 """
 
 import time
@@ -82,8 +83,7 @@ class Fleet:
         for name in self._best_first(here):
             yield name, False, partial(control.ask, here[name], timeout_s=_PATIENCE_S)
         if session := self._operator():
-            live = (name for name, is_live in session.names().items() if is_live)
-            for name in self._best_first(live)[:_TRIED_AFAR]:
+            for name in self._best_first(session.live())[:_TRIED_AFAR]:
                 yield name, True, partial(session.ask, name)
 
     def ask(self, command: str) -> Document:
@@ -169,9 +169,11 @@ class Fleet:
             self._asked_at[name] = started_at
             with suppress(UserError):
                 if name in here:
-                    self._keep(name, control.ask(here[name], "status", _PATIENCE_S))
+                    self._keep(
+                        name, control.ask(here[name], "status", _PATIENCE_S, only_linked=True)
+                    )
                 elif session := self._operator():
-                    self._awaited[name] = session.submit(name, "status")
+                    self._awaited[name] = session.submit(name, "status", only_linked=True)
         for name, future in list(self._awaited.items()):
             with suppress(TimeoutError, UserError):
                 reply = future.result(max(0, started_at + _PATIENCE_S - time.monotonic()))

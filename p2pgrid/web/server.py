@@ -9,7 +9,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from typing import Any, cast
 
 import trio
@@ -22,6 +22,7 @@ from starlette.routing import Route
 
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Address
+from p2pgrid.net import serving
 from p2pgrid.web import pages
 from p2pgrid.web.answers import Answer, Answers, failure
 from p2pgrid.web.fleet import Fleet
@@ -36,9 +37,8 @@ _JSON = "application/json"
 
 def address_of(listen: str | None, token: str | None) -> Address:
     text = f"127.0.0.1:{listen}" if listen and listen.isdecimal() else listen or "127.0.0.1"
-    has_port = ":" in text.rpartition("]")[2]
     try:
-        address = Address.parse(text if has_port else f"{text}:{DEFAULT_PORT}")
+        address = serving.parse_address(text, DEFAULT_PORT)
     except ValueError:
         raise UserError(
             f"--listen takes PORT or HOST:PORT, such as 0.0.0.0:{DEFAULT_PORT}"
@@ -54,13 +54,6 @@ def address_of(listen: str | None, token: str | None) -> Address:
             "This makes one: openssl rand -hex 16"
         )
     return address
-
-
-def _is_own_host(host: str) -> bool:
-    """Another site can point its own name at loopback, but its pages still send that name."""
-    with suppress(ValueError):
-        return Address.parse(host.lower()).is_loopback
-    return False
 
 
 def _application(answers: Answers, page: bytes, look: pages.Look, token: str | None) -> Starlette:
@@ -81,7 +74,7 @@ def _application(answers: Answers, page: bytes, look: pages.Look, token: str | N
 
     async def answer(request: Request) -> tuple[Answer, str]:
         path = request.path_params["path"]
-        if token is None and not _is_own_host(request.headers.get("host", "")):
+        if token is None and not serving.names_loopback(request.headers.get("host", "")):
             return failure(421, "without a token, it answers only as localhost or 127.0.0.1"), _JSON
         if not path:
             return (200, page), "text/html"
@@ -120,11 +113,7 @@ def serve(
     *,
     ends_with_stdin: bool,
 ) -> None:
-    family = socket.AF_INET6 if address.is_ipv6 else socket.AF_INET
-    try:
-        listener = socket.create_server(address, family=family)
-    except OSError as error:
-        raise UserError(f"cannot listen on {address}: {error.strerror}. Try --listen") from error
+    listener = serving.listen(address, "the dashboard")
     host = socket.gethostname() if address.is_wildcard else address.host
     url = f"http://{Address(host, listener.getsockname()[1])}/"
     config = Config()

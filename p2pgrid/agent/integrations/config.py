@@ -12,6 +12,7 @@ from msgspec import Meta, field
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Address
 from p2pgrid.model.settings import Section
+from p2pgrid.net.serving import parse_address
 
 METRICS_PORT = 9447
 _BROKER_PORTS = {"mqtt": 1883, "mqtts": 8883}
@@ -127,7 +128,7 @@ class Mqtt(Section, frozen=True, kw_only=True):
 
 
 def _address(text: str, usual_port: int) -> Address:
-    address = Address.parse(text if re.search(r":[0-9]+\Z", text) else f"{text}:{usual_port}")
+    address = parse_address(text, usual_port)
     if not address.port or address.host.isdigit():
         raise ValueError("a port or a host is missing")
     return address

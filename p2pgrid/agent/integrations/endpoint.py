@@ -5,7 +5,6 @@ import http.client
 import io
 import math
 import re
-import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from http import HTTPStatus
@@ -19,7 +18,7 @@ from p2pgrid.agent.integrations import metrics, tls
 from p2pgrid.agent.integrations.config import Metrics, read_secret
 from p2pgrid.agent.integrations.health import Checks
 from p2pgrid.model.errors import UserError
-from p2pgrid.model.nodes import Address
+from p2pgrid.net import serving
 
 MAX_REQUEST_BYTES = 8192
 MAX_CONNECTIONS = 16
@@ -52,12 +51,7 @@ class Endpoint:
                     "more: make one with `openssl rand -hex 16`"
                 )
         self._tls = tls.for_server(folder / config.tls_file) if config.tls_file else None
-        family = socket.AF_INET6 if config.address.is_ipv6 else socket.AF_INET
-        try:
-            self._socket = socket.create_server(config.address, family=family)
-        except OSError as error:
-            cause = (error.strerror or "").partition(" (")[0]
-            raise UserError(f"cannot serve metrics on {config.address}: {cause}") from error
+        self._socket = serving.listen(config.address, "metrics")
         self._conversations: list[trio.CancelScope] = []
         self._page, self._page_at, self._rendering = b"", -math.inf, trio.Lock()
 
@@ -135,10 +129,7 @@ class Endpoint:
             scheme, _, given = str(headers.get("Authorization", "")).partition(" ")
             is_right = hmac.compare_digest(given.strip().encode("latin-1", "replace"), self._token)
             return is_right and scheme.lower() == "bearer"
-        # A web page can point a name of its own at loopback, but it cannot hide that name.
-        with suppress(ValueError):
-            return Address.parse(str(headers.get("Host", "localhost")).lower()).is_loopback
-        return False
+        return serving.names_loopback(str(headers.get("Host", "localhost")))
 
     def _health(self, with_causes: bool) -> _Reply:
         checks = self._check()

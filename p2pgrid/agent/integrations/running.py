@@ -4,7 +4,6 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-import msgspec
 import trio
 
 from p2pgrid.agent.config import NodeConfig
@@ -22,8 +21,6 @@ from p2pgrid.protocol.episodes import Episode
 from p2pgrid.protocol.identity import Certificate, Identity
 from p2pgrid.protocol.node import Node
 from p2pgrid.spool.store import Spool
-
-_STATUS = b'{"version": 1, "command": "status"}'
 
 
 class Integrations:
@@ -103,8 +100,7 @@ class Integrations:
     async def _scrape(self) -> bytes:
         if self._sampler.sensors:
             await self._own.refresh(self._timeline(self._me))
-        status = msgspec.json.decode(await self._inspector.answer(_STATUS))
-        samples = [*metrics.of_node(status, self._check())]
+        samples = [*metrics.of_node(self._inspector.status(), self._check())]
         if self._driver.node.alerts:
             samples += metrics.of_alerts(self._open_episodes())
         places = self._places()
