@@ -94,7 +94,8 @@ PIP = """
 import os, sys
 from pathlib import Path
 
-Path("/run/requirement").write_text(sys.argv[-1])
+with open("/run/extras", "a") as extras:
+    print(sys.argv[-1].rpartition("[")[2][:-1], file=extras)
 if os.environ.get("FAULT") == "offline":
     sys.exit(1)
 fault = {
@@ -234,7 +235,8 @@ def test_the_daemon_says_that_it_is_ready_and_feeds_the_watchdog(
 def test_a_node_runs_unprivileged_and_keeps_its_data_through_upgrades(device, hub):
     device.output("groupadd", "--force", "i2c")
     device.install(hub)
-    assert device.path("/run/requirement").read_text() == f"{ROOT}[sensors]"
+    # With the default settings, a gateway mines patterns.
+    assert device.path("/run/extras").read_text().split() == ["sensors", "analysis"]
     assert "enable" in device.path("/run/systemctl.log").read_text().split()
     assert {"dialout", "i2c"} <= set(device.output("id", "-Gn", "p2pgrid").split())
     assert device.output("stat", "-c", "%U %a", STATE) == "p2pgrid 700\n"
@@ -383,8 +385,10 @@ def test_a_folder_that_cannot_work_on_a_device_is_refused(device, city):
 def test_the_extras_follow_the_settings(device, hub):
     edit(hub, 'warehouse = "warehouse.db"', 'warehouse = "postgresql://grid@db/air"')
     edit(hub, '"command"\ncommand = ["./my sensor"]', '"replay"\nfile = "readings.csv"')
-    device.refusal(hub, fault="offline")
-    assert device.path("/run/requirement").read_text() == f"{ROOT}[sensors,postgres,analysis]"
+    settings = hub / "grid.toml"
+    settings.write_text(settings.read_text().replace("mine = true", "mine = false"))
+    device.refusal(hub, fault="crash")
+    assert device.path("/run/extras").read_text().split() == ["sensors", "postgres,analysis"]
 
 
 def test_a_folder_that_has_run_by_hand_brings_its_readings(device, hub):
