@@ -15,7 +15,7 @@ from p2pgrid.fleet.changes import changing
 from p2pgrid.model.deployments import Timeline
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import MAX_NAME_CHARS, Address, Position, folder_safe
-from p2pgrid.model.times import END_OF_TIME_US, SECOND_US, iso
+from p2pgrid.model.times import EARLIEST_US, END_OF_TIME_US, SECOND_US, iso
 from p2pgrid.net.control import Document
 from p2pgrid.sensors import config as kinds
 
@@ -90,7 +90,8 @@ def _check_can_go(census: Census, old: Device, at_us: int) -> None:
             f"{old.name} is the only seed of {', '.join(stranded[:5])}: push other seeds first"
         )
     while census.session and (said := listing.ask_vitals(census.session, [old]).get(old.link_key)):
-        waiting_us = said.waiting_since_us or END_OF_TIME_US
+        is_undated = said.clock == "none" and said.backlog
+        waiting_us = EARLIEST_US if is_undated else said.waiting_since_us or END_OF_TIME_US
         if waiting_us >= at_us:
             return
         if waiting_us < (said.time_us or time.time_ns() // 1000) - _OVERDUE_US:
