@@ -71,8 +71,8 @@ SHORT_SETTINGS = [
 
 
 class Fleet:
-    def __init__(self, stack, posts, buses, is_short):
-        self._stack, self.is_short = stack, is_short
+    def __init__(self, stack, posts, buses, is_short, has_older_backup):
+        self._stack, self.is_short, self.has_older_backup = stack, is_short, has_older_backup
         self.root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="p2pgrid-")))
         self.grid, self.cards = self.root / "laptop" / "city", self.root / "cards"
         self.backup = self.root / "city.zip"
@@ -129,9 +129,9 @@ class Fleet:
         with closing(sqlite3.connect(uri, uri=True)) as db:
             return pd.read_sql(sql, db)
 
-    def stored(self, path=None):
+    def stored(self):
         """Rows by node."""
-        counts = self.query("SELECT node, count(*) AS n FROM node_readings GROUP BY node", path)
+        counts = self.query("SELECT node, count(*) AS n FROM node_readings GROUP BY node")
         return dict(zip(counts.node, counts.n, strict=True))
 
     def wait(self, what, check, names=(None,)):
@@ -262,9 +262,7 @@ def lose_and_restore(fleet):
     shutil.rmtree(fleet.grid.parent)
     fleet.grid = fleet.root / "new-laptop" / "city"
     fleet.operator("restore", fleet.backup, fleet.grid)
-    shutil.move(fleet.grid / "nodes" / "hub" / "warehouse.db", fleet.root / "restored.db")
     shutil.copytree(fleet.grid / "nodes" / "hub", fleet.cards / "hub")
-    shutil.copy(fleet.root / "restored.db", fleet.cards / "hub" / "warehouse.db")
     kept = fleet.stored()
     gaps = {name: had[name] - kept.get(name, 0) for name in fleet.in_service if name != "hub"}
     assert min(gaps.values()) > 0, gaps
@@ -273,6 +271,7 @@ def lose_and_restore(fleet):
     fleet.boot("hub")
     fleet.wait("refilled", lambda name: fleet.stored().get(name, 0) > had[name], gaps)
     refilled_s = round(time.monotonic() - started, 1)
+    assert ("cannot refill" in fleet.log("hub")) == fleet.has_older_backup
     fleet.operator("config", "pull", fleet.grid)
     assert toml.load(fleet.grid / "grid.toml", GridSettings).clouds.k == NEW_K
     rows = fleet.listing()
@@ -358,7 +357,9 @@ def tell(posts, buses, is_short=False, has_older_backup=False):
     middle = [replace_a_stolen_node, back_up][:: -1 if has_older_backup else 1]
     steps = enrol, change_k, push_a_bad_seed, *middle, lose_and_restore, count_every_reading
     told = {}
-    with ExitStack() as stack, keeping_evidence(fleet := Fleet(stack, posts, buses, is_short)):
+    with ExitStack() as stack:
+        fleet = Fleet(stack, posts, buses, is_short, has_older_backup)
+        stack.enter_context(keeping_evidence(fleet))
         for step in steps:
             started = time.monotonic()
             figures = told[step.__name__] = step(fleet)

@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 import sqlite3
+import threading
 import zipfile
 from contextlib import ExitStack, closing
 from functools import partial
@@ -16,6 +17,7 @@ from test_warehouse import exported
 from testbed import ask, eventually
 
 from p2pgrid.agent import daemon, enrolment, keys, paths, revocations, snapshots
+from p2pgrid.agent.sites import Site
 from p2pgrid.files import archive
 from p2pgrid.fleet import backups, operator, restoring
 from p2pgrid.model.errors import UserError
@@ -111,12 +113,15 @@ def test_a_restore_overwrites_nothing_unasked(city, saved, tmp_path):
 
 def test_not_even_overwriting_undoes_a_revocation_or_a_replacement(city, tmp_path):
     revoke_here(city, "lock")
+    Warehouse(city / "warehouse.db").close()
     back_up(city, saved := tmp_path / "saved.zip")
     revoke_here(city, "park")
     shutil.rmtree(city / "nodes/park")
     successor = enrolment.enrol(city, "park", "static")
     (city / "revoked.json").write_text("damaged")
-    assert restore(saved, city, "overwrite")["revoked"] == ["lock", "park"]
+    (city / "warehouse.db").unlink()
+    restored = restore(saved, city, "overwrite")
+    assert (restored["revoked"], restored["cannot_refill"]) == (["lock", "park"], ["park"])
     assert enrolment.enrolled(city)[1:] == [successor]
     authority_key = keys.read_identity(successor.folder).authority_key
     assert all(len(revocations.read(f, authority_key)) == 2 for f in paths.node_folders(city))
@@ -173,6 +178,21 @@ def test_an_unreachable_gateway_is_an_error_even_beside_an_old_copy(tmp_path, mo
     with pytest.raises(UserError, match=r"is on hub, but it cannot be reached.*--offline"):
         back_up(grid, tmp_path / "saved.zip", is_offline=False)
     assert not (tmp_path / "saved.zip").exists()
+
+
+def test_a_large_grid_that_is_out_of_reach_is_soon_given_up(city, monkeypatch):
+    enrolment.enrol_all(city, [Site(f"post-{number}") for number in range(40)])
+    tried, together = [], threading.Barrier(23, timeout=20)
+
+    def knock(_, contact):
+        tried.append(contact)
+        if len(tried) > 1:
+            together.wait()
+        return "it cannot be reached"
+
+    monkeypatch.setattr(operator, "knock", knock)
+    with operator.learning_revocations(city) as session:
+        assert (session, len(tried)) == (None, 24)
 
 
 def test_damage_anywhere_is_refused_or_harmless(saved, tmp_path):
@@ -249,7 +269,8 @@ def test_the_laptop_and_the_gateway_are_lost_and_the_gap_refills(grid, tmp_path)
         running["stolen"].kill()
         assert "park" in document("revoke", grid, "stolen")["confirmed"]
         # The grid's own word is enough to keep a revocation that the backup lacks.
-        assert document("restore", saved, tmp_path / "spare")["revoked"] == ["stolen"]
+        spare = document("restore", saved, tmp_path / "spare")
+        assert spare["revoked"] == spare["cannot_refill"] == ["stolen"]
         before_the_loss = len(stored(live, "park"))
         for name in ("hub", "park"):
             running[name].kill()
@@ -275,6 +296,8 @@ def test_the_laptop_and_the_gateway_are_lost_and_the_gap_refills(grid, tmp_path)
         assert stored(live, "park") == [(stored(live, "park")[0][0], n) for n in range(sampled)]
         assert stored(live, "stolen") == of_the_thief
         eventually(lambda: not (new / "nodes/hub/restored").exists())
+        warnings = ask(new / "nodes/hub", "logs")["lines"]
+        assert [line["name"] for line in warnings if "refill" in line["event"]] == ["stolen"]
         back_up(new, tmp_path / "next.zip", is_offline=False)
         assert names_in(new) == ["hub", "park"]
 

@@ -200,7 +200,9 @@ def test_a_copy_has_only_the_air_and_not_where_a_cyclist_lives(tmp_path):
     assert first["positions"][resumed - 1][0] < HOME.lat + 0.02 < first["positions"][resumed][0]
 
 
-def test_a_copy_hides_a_replaced_devices_positions_as_it_asked(stored):
+def test_a_copy_hides_a_replaced_devices_positions_as_it_asked(stored, monkeypatch):
+    monkeypatch.setattr("p2pgrid.fleet.operator._JOIN_PROBES", 0)
+    monkeypatch.setattr("p2pgrid.fleet.operator._LEAST_JOIN_S", 0)
     replacement.replace(stored, "home", None, None, None, keeps_key=False)
     positions, cells_m = public._published(stored)
     assert (positions["home"], cells_m["home"]) == (HOME.snapped(500), 500)
@@ -217,6 +219,7 @@ def test_an_operator_sees_the_fleet_and_a_copy_takes_the_running_nodes_word(stor
         with closing(Fleet(operator)) as fleet:
             eventually(lambda: fleet.survey(with_details=True)["nodes"][0]["details"])
             found = fleet.survey(with_details=False)
+            assert found["nodes"][0]["details"]["links"] == ["hub"]
             assert (found["lookout"], fleet.is_afar) == ("hub", True)
             assert [(n["name"], n["state"]) for n in found["nodes"]] == [
                 ("home", "alive"),

@@ -57,6 +57,13 @@ def test_a_later_gateway_shares_the_first_ones_warehouse(grid):
         enrolment.enrol(grid, "third", "gateway", warehouse="own.db")
 
 
+def test_a_gateway_behind_nat_is_not_given_a_rival_warehouse(grid):
+    enrolment.enrol(grid, "door", "static", Address.parse("door.example"))
+    enrolment.enrol(grid, "first", "gateway", is_behind_nat=True)
+    with pytest.raises(UserError, match="split the readings"):
+        enrolment.enrol(grid, "second", "gateway", Address.parse("b.example"))
+
+
 def test_a_mobile_node_only_dials_out(grid):
     with pytest.raises(UserError, match="needs a static node or a gateway"):
         enrolment.enrol(grid, "bus", "mobile")

@@ -22,6 +22,7 @@ from p2pgrid.cli import app
 from p2pgrid.fleet import bundles, listing, operator
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Position
+from p2pgrid.net import control
 from p2pgrid.sensors.config import Command
 from p2pgrid.web import fleet as page
 
@@ -208,6 +209,8 @@ def test_fleet_names_the_unseen_the_gone_and_the_foreign_and_reaches_behind_nat(
         **{"newer": "other protocol", "unseen": "never seen"},
     }
     assert states(town.on_the_page()) == states(rows)
+    brief = control.ask(town.devices / "hub", "status", only_linked=True)
+    assert [peer["name"] for peer in brief["peers"]] == ["a"]
     for name in ("a", "gone"):
         assert all(rows[name][fact] for fact in ("last_reading", "last_stored", "version", "clock"))
         assert (rows[name]["settings_version"], rows[name]["backlog"] >= 0) == (0, True)
