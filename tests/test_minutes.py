@@ -98,6 +98,12 @@ def minute(*readings):
     return row, {name: cells[0] for name, cells in row.columns.items() if name != "period_s"}
 
 
+def test_readings_whose_minute_has_not_ended_count_as_waiting():
+    spool = spool_of_means()
+    spool.append(bytes(8), steady(START_US, 10))
+    assert spool.waiting_since_us() == START_US
+
+
 def test_flagged_readings_are_left_out_unless_there_is_no_other():
     warm = {"pm25": 90.0, "pm25_flag": "warm-up"}
     assert minute(warm, {"pm25": 2.0}, {"pm25": 4.0})[1] == {"pm25": 3, "pm25_samples": 2}

@@ -6,6 +6,7 @@ import textwrap
 import tomllib
 from collections.abc import Iterator
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -95,15 +96,24 @@ def _description(kind: inspect.Type) -> str:
     return str((schema or {}).get("description", ""))
 
 
+@cache
+def _struct_of(kind: type) -> inspect.StructType:
+    return _structs(inspect.type_info(kind))[0]
+
+
+@cache
+def _comment(text: str) -> str:
+    return "".join(f"# {line}\n" for line in textwrap.wrap(text, 98))
+
+
 def render(config: Struct, prefix: str = "", *, is_entry: bool = False) -> str:
     """TOML with each key under its description. A key that is not set is only described."""
-    (struct,) = _structs(inspect.type_info(type(config)))
+    struct = _struct_of(type(config))
     keys = [f'{struct.tag_field} = "{struct.tag}"\n'] if struct.tag_field else []
     tables = []
     for field in struct.fields:
         value, name = getattr(config, field.name), prefix + field.name
-        lines = textwrap.wrap(_description(field.type), 98)
-        comment = "".join(f"# {line}\n" for line in lines)
+        comment = _comment(_description(field.type))
         if isinstance(value, Struct):
             tables.append(f"{comment}[{name}]\n{render(value, f'{name}.')}")
         elif _structs(field.type):

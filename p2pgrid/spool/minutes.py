@@ -19,7 +19,7 @@ INDEXES = (
 )
 _KEPT_FOR_US = 24 * HOUR_US
 _MINUTES_AT_ONCE = 30
-_WAITING = f"chunks INDEXED BY chunks_to_average WHERE delivered = {TO_AVERAGE}"
+WAITING = f"chunks INDEXED BY chunks_to_average WHERE delivered = {TO_AVERAGE}"
 
 
 def take_means(
@@ -29,7 +29,7 @@ def take_means(
     open_us = now_us - now_us % MINUTE_US
     for _ in range(_MINUTES_AT_ONCE):
         # Readings from well ahead were left by a wrong clock, and nothing will be added to them.
-        query = f"SELECT last_us FROM {_WAITING} AND last_us NOT BETWEEN ? AND ? ORDER BY last_us"
+        query = f"SELECT last_us FROM {WAITING} AND last_us NOT BETWEEN ? AND ? ORDER BY last_us"
         found = db.execute(f"{query} LIMIT 1", (open_us, open_us + 2 * MINUTE_US - 1)).fetchall()
         if not found:
             break
@@ -44,7 +44,7 @@ def take_means(
 def _take_minute(db: sqlite3.Connection, start_us: int) -> Iterator[tuple[bytes, Rows]]:
     taken = db.execute(
         f"UPDATE chunks SET delivered = {AVERAGED} WHERE id IN "
-        f"(SELECT id FROM {_WAITING} AND last_us >= ? AND last_us < ?) RETURNING id, stream, rows",
+        f"(SELECT id FROM {WAITING} AND last_us >= ? AND last_us < ?) RETURNING id, stream, rows",
         (start_us, start_us + MINUTE_US),
     )
     groups: dict[bool, tuple[bytes, list[Rows]]] = {}

@@ -236,7 +236,9 @@ class Spool:
     def waiting_since_us(self) -> int:
         """When the oldest reading that is not yet delivered was taken, or 0."""
         waiting = "chunks INDEXED BY chunks_waiting WHERE delivered = 0 ORDER BY id LIMIT 1"
-        return self._number(f"SELECT (SELECT first_us FROM {waiting})")
+        to_average = f"{minutes.WAITING} ORDER BY last_us LIMIT 1"
+        firsts = (f"(SELECT first_us FROM {chunks})" for chunks in (waiting, to_average))
+        return self._number(f"SELECT coalesce({', '.join(firsts)})")
 
     def latest_rows(self, span_us: int) -> Rows:
         end_us = self.latest_us() + 1
