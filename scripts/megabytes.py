@@ -25,12 +25,14 @@ from p2pgrid.agent.sites import Site
 from p2pgrid.files import toml
 from p2pgrid.model.nodes import Address, Position
 from p2pgrid.model.settings import GossipSettings
+from p2pgrid.model.sums import DAY_S
 from p2pgrid.model.times import SECOND_US
 from p2pgrid.protocol.members import METERED_SLOWDOWN
 from p2pgrid.sensors.config import Command
-from p2pgrid.spool.minutes import AVERAGED, TO_AVERAGE
+from p2pgrid.spool.chunks import State
+from p2pgrid.spool.store import Spool
 
-DAY_S, MONTH_DAYS = 86_400, 30
+MONTH_DAYS = 30
 # Enough that a page more or less does not show.
 ROWS_WEIGHED = 20_000
 # Prints a line every so many seconds: of particles, of the weather, or of a drive at 8 m/s.
@@ -96,6 +98,7 @@ def weigh(path, table, where, keys):
     A file grows by whole pages, so they are copied many times into an empty one, with `keys` moved.
     """
     with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(":memory:")) as scales:
+        scales.execute(f"PRAGMA page_size = {source.execute('PRAGMA page_size').fetchone()[0]}")
         query = "SELECT sql FROM sqlite_master WHERE tbl_name = ? AND sql NOT NULL ORDER BY rowid"
         for (statement,) in source.execute(query, [table]):
             scales.execute(statement)
@@ -117,26 +120,38 @@ def weigh(path, table, where, keys):
         return (scales.execute(size).fetchone()[0] - before) / copies
 
 
+def weigh_chunks(spool, which, start_us, end_us):
+    """A chunk that lies partly in the span counts for that part of its time."""
+    where = f"{which} AND last_us >= {start_us} AND first_us < {end_us}"
+    within = (
+        f"(min(last_us + 1, {end_us}) - max(first_us, {start_us})) / (last_us + 1.0 - first_us)"
+    )
+    with closing(sqlite3.connect(spool)) as db:
+        query = f"SELECT sum(length(rows) * {within}) / sum(length(rows)) FROM chunks WHERE {where}"
+        (share,) = db.execute(query).fetchone()
+    keys = ["id", "first_seq", "end_seq", "next_to_send"]
+    return (share or 0) * weigh(spool, "chunks", where, keys)
+
+
 def stored_bytes(node, warehouse, start_us, end_us):
     """What the span added for good to the spool, what it added for a day, and to the warehouse."""
     spool, name = node.folder / paths.SPOOL, node.certificate.name
-
-    def during(column):
-        return f"{column} >= {start_us} AND {column} < {end_us}"
-
-    passing, keys = f"delivered IN ({TO_AVERAGE}, {AVERAGED})", ["id", "first_seq", "end_seq"]
-    lasting = weigh(spool, "chunks", f"{during('first_us')} AND NOT {passing}", keys)
+    with closing(Spool(spool)) as opened:
+        opened.make_chunks()
+    passing = f"state IN ({State.TO_AVERAGE}, {State.AVERAGED})"
+    lasting = weigh_chunks(spool, f"NOT {passing}", start_us, end_us)
     share = (end_us - start_us) / SECOND_US / DAY_S
     newest = "start_us = (SELECT max(start_us) FROM results)"
     lasting += weigh(spool, "results", newest, ["start_us"]) * 96 * share
     own = f"stream_id IN (SELECT id FROM streams WHERE node = '{name}')"
-    rows = weigh(warehouse, "reading_rows", f"{own} AND {during('time_us')}", ["seq"])
+    during = f"time_us >= {start_us} AND time_us < {end_us}"
+    rows = weigh(warehouse, "reading_rows", f"{own} AND {during}", ["seq"])
     last_hour = (
         f"station_id = (SELECT id FROM station_rows WHERE name = '{name}') "
         "AND time = (SELECT max(time) FROM hour_sums)"
     )
     rows += weigh(warehouse, "hour_sums", last_hour, ["station_id"]) * 24 * share
-    return lasting, weigh(spool, "chunks", f"{during('first_us')} AND {passing}", keys), rows
+    return lasting, weigh_chunks(spool, passing, start_us, end_us), rows
 
 
 def readings_stored(warehouse, name, span_us):

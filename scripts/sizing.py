@@ -17,6 +17,7 @@ import numpy as np
 from scale import NODES_PER_GATEWAY
 
 from p2pgrid.model.rows import Rows
+from p2pgrid.model.sums import DAY_S
 from p2pgrid.model.times import SECOND_US
 from p2pgrid.scenario.config import load
 from p2pgrid.scenario.east_london import FEATURES
@@ -68,7 +69,7 @@ def main():
             found, reading_bytes = measure(nodes, every_s)
             joining, steady = found["traffic"]["joining"], found["traffic"]["steady"]
             kinds = ", ".join(
-                f"{kind} {size * 86_400 / WINDOW_S / 1e6:.1f}"
+                f"{kind} {size * DAY_S / WINDOW_S / 1e6:.1f}"
                 for kind, size in steady["static"]["bytes_by_kind"].items()
             )
             print(

@@ -11,21 +11,28 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from simnet import START_US, rows_of
 
 from p2pgrid.model.errors import MalformedError
-from p2pgrid.model.rows import Rows
+from p2pgrid.model.rows import BATCH_BYTES, Rows
+from p2pgrid.model.times import SECOND_US
+from p2pgrid.spool import file
 from p2pgrid.spool.quota import Quota
 from p2pgrid.spool.salvage import SYMPTOMS
 from p2pgrid.spool.store import Spool
 
 STREAM = bytes(8)
-SECOND_US = 1_000_000
 
 
 def fill(spool, parts, first=0, size=100):
-    """no2 numbers the readings, and pm10 is noise that does not compress."""
-    noise = np.random.default_rng(0).random(size)
+    """A chunk for each part. no2 numbers the readings, and pm10 is noise that does not compress."""
     for start in range(first, first + parts * size, size):
+        noise = np.random.default_rng(start).random(size)
         values = np.column_stack([np.arange(start, start + size), noise])
         spool.append(STREAM, rows_of(values, START_US + start * SECOND_US))
+        spool.make_chunks()
+
+
+def sample(spool, seconds):
+    for second in seconds:
+        spool.append(STREAM, rows_of([second, 0], START_US + second * SECOND_US))
 
 
 def drain(spool):
@@ -43,7 +50,7 @@ class SpoolAndLedger(RuleBasedStateMachine):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
         self.spool = Spool(Path(self.folder.name, "spool.db"))
-        self.count, self.ledger, self.names = 0, {}, {}
+        self.count, self.ledger, self.names, self.in_flight = 0, {}, {}, []
 
     def next_rows(self, size):
         self.count += size
@@ -61,21 +68,30 @@ class SpoolAndLedger(RuleBasedStateMachine):
     def date(self, boot_time_us):
         self.spool.date_some("this", boot_time_us)
 
-    @rule(is_receipt_lost=st.booleans())
-    def deliver(self, is_receipt_lost):
-        batches = self.spool.undelivered(1).batches
+    @rule()
+    def make_chunks(self):
+        self.spool.make_chunks()
+
+    @rule(batch_bytes=st.sampled_from([1, 500, BATCH_BYTES]), is_answered=st.booleans())
+    def deliver(self, batch_bytes, is_answered):
+        self.in_flight = batches = self.spool.undelivered(1, batch_bytes).batches
+        assert len(batches) <= 2 and bool(batches) == bool(self.spool.backlog)
         for batch in batches:
             values = Rows.unpack(batch.rows).numbers("no2").tolist()
             for seq, value in zip(range(batch.first, batch.end), values, strict=True):
                 assert self.names.setdefault(value, (batch.stream, seq)) == (batch.stream, seq)
                 self.ledger[batch.stream, seq] = value
-        if not is_receipt_lost:
-            self.spool.mark_delivered(batches, [])
+        if is_answered:
+            self.take_receipt()
+
+    @rule()
+    def take_receipt(self):
+        self.spool.mark_delivered(self.in_flight, [])
 
     @rule(keep=st.integers(0, 6000))
     def put_the_warehouse_back(self, keep):
         self.ledger = dict(list(self.ledger.items())[:keep])
-        ranges = {}
+        ranges, self.in_flight = {}, []
         for stream, seq in sorted(self.ledger):
             spans = ranges.setdefault(stream, [])
             spans.append((spans.pop()[0] if spans and spans[-1][1] == seq else seq, seq + 1))
@@ -88,6 +104,11 @@ class SpoolAndLedger(RuleBasedStateMachine):
         self.spool = Spool(Path(self.folder.name, "spool.db"))
         assert (self.spool.sampled, self.spool.backlog, self.spool.undated) == counts
 
+    @rule()
+    def crash(self):
+        self.spool._db.close()
+        self.spool = Spool(Path(self.folder.name, "spool.db"))
+
     @invariant()
     def nothing_is_forgotten(self):
         assert self.spool.sampled == self.count
@@ -96,14 +117,14 @@ class SpoolAndLedger(RuleBasedStateMachine):
     def teardown(self):
         self.date(START_US)
         while self.spool.backlog:
-            self.deliver(is_receipt_lost=False)
+            self.deliver(BATCH_BYTES, is_answered=True)
         self.spool.close()
         self.folder.cleanup()
         assert sorted(self.ledger.values()) == list(range(self.count))
 
 
 TestSpoolAndLedger = SpoolAndLedger.TestCase
-TestSpoolAndLedger.settings = settings(max_examples=30, stateful_step_count=25)
+TestSpoolAndLedger.settings = settings(max_examples=30, stateful_step_count=30)
 
 
 def test_held_readings_are_dated_or_else_flagged(tmp_path):
@@ -119,8 +140,49 @@ def test_held_readings_are_dated_or_else_flagged(tmp_path):
         assert len(drain(spool)) == 2
 
 
+def test_a_reading_costs_the_card_about_one_small_page_and_its_receipt_nothing(tmp_path):
+    with closing(Spool(tmp_path / "spool.db")) as spool:
+        sample(spool, range(300))
+        spool._db.executescript("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA wal_autocheckpoint = 0")
+        for second in range(300, 812):
+            sample(spool, [second])
+            drain(spool)
+        assert (tmp_path / "spool.db-wal").stat().st_size < 512 * 700
+
+
+def test_a_backlog_of_single_readings_is_small_and_goes_in_full_batches(tmp_path):
+    with closing(Spool(tmp_path / "spool.db")) as spool:
+        sample(spool, range(5000))
+        oldest, newest = spool.undelivered(1).batches
+        assert (oldest.first, oldest.end, newest.end) == (0, 4096, 5000)
+        assert spool.waiting_since_us() == START_US
+        assert spool.latest_rows(2 * SECOND_US).numbers("no2").tolist() == [4998, 4999]
+        assert sorted(drain(spool).numbers("no2")) == list(range(5000))
+    assert (tmp_path / "spool.db").stat().st_size < 5000 * 24
+
+
+def test_a_receipt_counts_for_just_its_readings_when_they_have_since_joined_a_chunk():
+    spool = Spool(None)
+    sample(spool, range(255))
+    sent = spool.undelivered(1).batches
+    sample(spool, range(255, 258))
+    spool.mark_delivered(sent, [])
+    assert spool.waiting_since_us() == START_US + 255 * SECOND_US
+    assert sorted(drain(spool).numbers("no2")) == [255, 256, 257]
+
+
+def test_a_slow_link_gets_small_batches_of_a_chunk():
+    spool = Spool(None)
+    sample(spool, range(300))
+    oldest, newest = spool.undelivered(1, batch_bytes=240).batches
+    assert [(batch.first, batch.end) for batch in (oldest, newest)] == [(0, 10), (256, 266)]
+
+
 def test_at_its_quota_a_spool_drops_the_delivered_first_counts_the_rest_and_recovers(tmp_path):
-    with closing(Spool(tmp_path / "spool.db", Quota(300_000, needed_for_us=0))) as spool:
+    with closing(Spool(tmp_path / "scales.db")) as spool:
+        fill(spool, 150)
+    quota_bytes = (tmp_path / "scales.db").stat().st_size
+    with closing(Spool(tmp_path / "spool.db", Quota(quota_bytes, needed_for_us=0))) as spool:
         fill(spool, 100)
         drain(spool)
         fill(spool, 100, first=10_000)
@@ -132,7 +194,7 @@ def test_at_its_quota_a_spool_drops_the_delivered_first_counts_the_rest_and_reco
         assert sorted(drain(spool).numbers("no2")) == list(range(10_000 + lost, 50_000))
         fill(spool, 100, first=50_000)
         assert (spool.losses, len(drain(spool))) == ({"quota": lost}, 10_000)
-    assert (tmp_path / "spool.db").stat().st_size < 330_000
+    assert (tmp_path / "spool.db").stat().st_size < 1.1 * quota_bytes
     with closing(Spool(tmp_path / "spool.db")) as spool:
         assert (spool.sampled, spool.losses) == (60_000, {"quota": lost})
 
@@ -147,7 +209,9 @@ def test_the_quota_spares_the_rows_that_a_window_still_needs(tmp_path):
 
 def test_a_spool_syncs_once_and_only_when_it_has_changed(tmp_path, monkeypatch):
     synced = []
-    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    monkeypatch.setattr(
+        file, "_sync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino)
+    )
     with closing(Spool(tmp_path / "spool.db")) as spool:
         fill(spool, 5)
         for _ in range(3):
@@ -203,7 +267,19 @@ def test_a_damaged_spool_is_set_aside_and_gives_what_it_can(tmp_path, spool_path
     spool, numbers = survive(tmp_path, content)
     assert spool.set_aside == tmp_path / "spool.damaged-1.db"
     assert spool.set_aside.stat().st_size >= len(content)
-    assert len(set(numbers)) == len(numbers) == 20_001 - spool.losses["damage"] > 19_000
+    assert len(set(numbers)) == len(numbers) == 20_001 - spool.losses["damage"]
+    assert spool.losses["damage"] < 1.2 * 20_000 * 12_288 / len(content) + 200
+
+
+def test_damage_does_not_take_the_recent_readings_of_a_running_node(tmp_path):
+    with closing(Spool(tmp_path / "spool.db")) as spool:
+        sample(spool, range(5))
+        spool._db.close()
+        (tmp_path / "spool.db").write_bytes(bytes(8192))
+        assert spool.recover(MalformedError())
+        sample(spool, [5])
+    with closing(Spool(tmp_path / "spool.db")) as spool:
+        assert sorted(drain(spool).numbers("no2")) == list(range(6))
 
 
 def test_numbering_goes_on_after_damage_that_took_everything(tmp_path):

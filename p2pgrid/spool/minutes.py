@@ -10,16 +10,11 @@ from collections.abc import Iterator
 from p2pgrid.mining.minutes import mean_of
 from p2pgrid.model.rows import UNDATED, Rows
 from p2pgrid.model.times import HOUR_US, MINUTE_US
+from p2pgrid.spool.chunks import State, rows_in
 
-# States of a chunk. The quota drops those above 0 first, and never one below.
-TO_AVERAGE, AVERAGED = -1, 3
-INDEXES = (
-    f"CREATE INDEX chunks_to_average ON chunks (last_us) WHERE delivered = {TO_AVERAGE}",
-    f"CREATE INDEX chunks_averaged ON chunks (last_us) WHERE delivered = {AVERAGED}",
-)
 _KEPT_FOR_US = 24 * HOUR_US
 _MINUTES_AT_ONCE = 30
-WAITING = f"chunks INDEXED BY chunks_to_average WHERE delivered = {TO_AVERAGE}"
+TO_AVERAGE = f"chunks INDEXED BY chunks_to_average WHERE state = {State.TO_AVERAGE}"
 
 
 def take_means(
@@ -29,13 +24,13 @@ def take_means(
     open_us = now_us - now_us % MINUTE_US
     for _ in range(_MINUTES_AT_ONCE):
         # Readings from well ahead were left by a wrong clock, and nothing will be added to them.
-        query = f"SELECT last_us FROM {WAITING} AND last_us NOT BETWEEN ? AND ? ORDER BY last_us"
+        query = f"SELECT last_us FROM {TO_AVERAGE} AND last_us NOT BETWEEN ? AND ? ORDER BY last_us"
         found = db.execute(f"{query} LIMIT 1", (open_us, open_us + 2 * MINUTE_US - 1)).fetchall()
         if not found:
             break
         yield from _take_minute(db, found[0][0] - found[0][0] % MINUTE_US)
     db.execute(
-        f"DELETE FROM chunks INDEXED BY chunks_averaged WHERE delivered = {AVERAGED} "
+        f"DELETE FROM chunks INDEXED BY chunks_averaged WHERE state = {State.AVERAGED} "
         "AND last_us < ?",
         (open_us - max(_KEPT_FOR_US, needed_for_us),),
     )
@@ -43,13 +38,14 @@ def take_means(
 
 def _take_minute(db: sqlite3.Connection, start_us: int) -> Iterator[tuple[bytes, Rows]]:
     taken = db.execute(
-        f"UPDATE chunks SET delivered = {AVERAGED} WHERE id IN "
-        f"(SELECT id FROM {WAITING} AND last_us >= ? AND last_us < ?) RETURNING id, stream, rows",
+        f"UPDATE chunks SET state = {State.AVERAGED} WHERE id IN "
+        f"(SELECT id FROM {TO_AVERAGE} AND last_us >= ? AND last_us < ?) "
+        "RETURNING id, stream, first_seq, end_seq, rows",
         (start_us, start_us + MINUTE_US),
     )
     groups: dict[bool, tuple[bytes, list[Rows]]] = {}
-    for _, stream, packed in sorted(taken):
-        rows = Rows.unpack(packed)
+    for _, stream, first, end, sealed in sorted(taken):
+        rows = rows_in(sealed, stream, first, end)
         groups.setdefault(rows.numbers(UNDATED)[0] == 1, (stream, []))[1].append(rows)
     for first_stream, parts in groups.values():
         # A power cut or a restore can undo this after the mean was delivered. It is then made again

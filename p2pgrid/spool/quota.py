@@ -6,10 +6,11 @@ import sqlite3
 from pathlib import Path
 from typing import NamedTuple
 
+from p2pgrid.spool.chunks import State
+
 _SHORT_BYTES = 32 * 1024 * 1024
 _RESERVE_BYTES = 2 * 1024 * 1024
 _SLACK_BYTES = 64 * 1024
-_CHUNKS_AT_ONCE = 32
 
 
 class Lost(NamedTuple):
@@ -26,9 +27,7 @@ class Quota(NamedTuple):
 
     def enforce(self, db: sqlite3.Connection, path: Path) -> Lost:
         used, allocated = _sizes(db)
-        free = shutil.disk_usage(path.parent).free
-        if free > 2 * _RESERVE_BYTES and not _reserve(path).exists():
-            _reserve(path).write_bytes(os.urandom(_RESERVE_BYTES))
+        free = keep_reserve(path)
         # On a filling disk, the file stops growing and reuses its own pages.
         as_it_is = min(self.size_bytes, allocated - _SLACK_BYTES)
         comfortable = as_it_is if free < _SHORT_BYTES else self.size_bytes
@@ -43,29 +42,26 @@ class Quota(NamedTuple):
 
     def _drop_delivered(self, db: sqlite3.Connection) -> bool:
         before = db.total_changes
-        for table, time, is_spare, count in (
-            ("chunks", "last_us", "+delivered > 0", _CHUNKS_AT_ONCE),
-            ("results", "start_us", "+delivered = 1", 1),
-            ("guests", "last_us", "1", _CHUNKS_AT_ONCE),
+        for table, time, is_spare in (
+            ("chunks", "last_us", f"state > {State.WAITING}"),
+            ("results", "start_us", "delivered = 1"),
+            ("guests", "last_us", "1"),
         ):
-            # Without this look, a spool that is all backlog would be scanned at every reading.
-            if (
-                table == "guests"
-                or db.execute(f"SELECT 1 FROM {table} WHERE delivered > 0").fetchone()
-            ):
+            # Without this look, a spool that is all backlog would be scanned at every write.
+            if db.execute(f"SELECT 1 FROM {table} WHERE {is_spare} LIMIT 1").fetchone():
                 db.execute(
-                    f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} "
-                    f"WHERE {is_spare} AND {time} < (SELECT max({time}) FROM {table}) - ? "
-                    f"ORDER BY {time} LIMIT ?)",
-                    (self.needed_for_us, count),
+                    f"DELETE FROM {table} WHERE rowid = (SELECT rowid FROM {table} "
+                    f"WHERE +{is_spare} AND {time} < (SELECT max({time}) FROM {table}) - ? "
+                    f"ORDER BY {time} LIMIT 1)",
+                    (self.needed_for_us,),
                 )
         return db.total_changes > before
 
     def _drop_undelivered(self, db: sqlite3.Connection) -> Lost:
         dated = db.execute(
             "DELETE FROM chunks WHERE id = (SELECT min(id) FROM chunks INDEXED BY chunks_waiting "
-            "WHERE delivered = 0) AND last_us < (SELECT max(last_us) FROM chunks) - ? "
-            "RETURNING end_seq - first_seq",
+            f"WHERE state = {State.WAITING}) AND last_us < (SELECT max(last_us) FROM chunks) - ? "
+            "RETURNING end_seq - next_to_send",
             (self.needed_for_us,),
         ).fetchall()
         if dated:
@@ -80,8 +76,15 @@ def _reserve(path: Path) -> Path:
     return path.with_suffix(".reserve")
 
 
+def keep_reserve(path: Path) -> int:
+    """Even to drop a reading takes room, so some is set by. Returns the disk's free bytes."""
+    free = shutil.disk_usage(path.parent).free
+    if free > 2 * _RESERVE_BYTES and not _reserve(path).exists():
+        _reserve(path).write_bytes(os.urandom(_RESERVE_BYTES))
+    return free
+
+
 def release_reserve(db: sqlite3.Connection, path: Path) -> None:
-    """Even to note a receipt or to drop a reading takes room, so some is set by for a full disk."""
     _reserve(path).unlink(missing_ok=True)
     db.execute("PRAGMA wal_checkpoint(RESTART)")
 

@@ -14,6 +14,7 @@ from p2pgrid.model.errors import MalformedError, StorageError
 from p2pgrid.model.rows import Rows
 from p2pgrid.protocol.results import Result
 from p2pgrid.protocol.spells import Spell
+from p2pgrid.spool.chunks import State, packed_in
 from p2pgrid.spool.schema import FORMAT
 
 # A garbled length makes SQLite ask for more memory than there is.
@@ -24,7 +25,6 @@ SYMPTOMS = (
     UnicodeDecodeError,
     MemoryError,
 )
-_PACKED = {"chunks", "undated", "guests", "parcels"}
 _SINGLE_STEPS = 4096
 _NOT_THE_FILES_FAULT = {
     getattr(sqlite3, f"SQLITE_{name}")
@@ -83,8 +83,8 @@ def salvage(path: Path, next_seqs: dict[bytes, int]) -> None:
         new.executemany("REPLACE INTO streams VALUES (?, ?)", next_seqs.items())
         # The readings missing from among those that wait. Some may have been delivered already.
         new.execute(
-            """WITH waiting AS (SELECT stream, min(first_seq) AS oldest FROM chunks
-                    WHERE delivered = 0 GROUP BY stream),
+            f"""WITH waiting AS (SELECT stream, min(first_seq) AS oldest FROM chunks
+                    WHERE state = {State.WAITING} GROUP BY stream),
                 holes AS (SELECT next_seq - oldest - sum(end_seq - first_seq) AS missing
                     FROM waiting JOIN streams USING (stream) JOIN chunks USING (stream)
                     WHERE first_seq >= oldest GROUP BY stream)
@@ -97,14 +97,24 @@ def salvage(path: Path, next_seqs: dict[bytes, int]) -> None:
 
 
 def _check(table: str, row: list[Any]) -> None:
-    if table == "results":
-        msgspec.msgpack.decode(row[-1], type=Result)
-    elif table == "spells":
-        msgspec.msgpack.decode(row[-1], type=Spell)
-    elif table in _PACKED:
-        count = len(Rows.unpack(row[-1]))
-        if table == "chunks" and count != row[3] - row[2]:
-            raise MalformedError("a chunk does not hold the readings that it names")
+    match table:
+        case "results":
+            msgspec.msgpack.decode(row[-1], type=Result)
+        case "spells":
+            msgspec.msgpack.decode(row[-1], type=Spell)
+        case "guests" | "parcels":
+            Rows.unpack(row[-1])
+        case "undated":
+            packed_in(row[-1])
+        case "recent":
+            packed_in(row[-1], *row[1:4])
+        case "chunks":
+            packed_in(row[-1], *row[1:4])
+            _, _, first, end, next_to_send, state, *numbers, _ = row
+            if not all(isinstance(number, int) for number in numbers):
+                raise MalformedError("a chunk's times or sizes are not numbers")
+            if state == State.WAITING and next_to_send not in range(first, end):
+                row[4] = first
 
 
 def _readable_rows(db: sqlite3.Connection, table: str) -> Iterator[list[Any]]:

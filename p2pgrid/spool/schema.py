@@ -1,25 +1,29 @@
 """The spool's tables."""
 
 from p2pgrid import database
-from p2pgrid.spool import minutes
+from p2pgrid.spool.chunks import State
 
 FORMAT = database.Format(
     kind="spool",
     application_id=int.from_bytes(b"p2gS"),
     version=1,
     schema=(
+        # next_seq is the end of a stream's chunks. A slot of `recent` from before it is free.
         "CREATE TABLE streams (stream BLOB PRIMARY KEY, next_seq INTEGER NOT NULL)",
-        # On a thin link, readings have delivered = 2 and stay here. Digests of them go instead.
+        """CREATE TABLE recent (
+            slot INTEGER PRIMARY KEY, stream BLOB NOT NULL, first_seq INTEGER NOT NULL,
+            state INTEGER NOT NULL, rows BLOB NOT NULL)""",
         """CREATE TABLE chunks (
             id INTEGER PRIMARY KEY, stream BLOB NOT NULL,
-            first_seq INTEGER NOT NULL, end_seq INTEGER NOT NULL,
-            first_us INTEGER NOT NULL, last_us INTEGER NOT NULL,
-            size_bytes INTEGER NOT NULL, delivered INTEGER NOT NULL,
+            first_seq INTEGER NOT NULL, end_seq INTEGER NOT NULL, next_to_send INTEGER NOT NULL,
+            state INTEGER NOT NULL, first_us INTEGER NOT NULL, last_us INTEGER NOT NULL,
+            step INTEGER NOT NULL, size_bytes INTEGER NOT NULL,
             is_digest INTEGER NOT NULL, rows BLOB NOT NULL)""",
         "CREATE INDEX chunks_by_time ON chunks (last_us, first_us)",
-        "CREATE INDEX chunks_by_state ON chunks (delivered, stream, first_seq)",
-        "CREATE INDEX chunks_waiting ON chunks (id) WHERE delivered = 0",
-        *minutes.INDEXES,
+        "CREATE INDEX chunks_by_state ON chunks (state, stream, first_seq)",
+        f"CREATE INDEX chunks_waiting ON chunks (id) WHERE state = {State.WAITING}",
+        f"CREATE INDEX chunks_to_average ON chunks (last_us) WHERE state = {State.TO_AVERAGE}",
+        f"CREATE INDEX chunks_averaged ON chunks (last_us) WHERE state = {State.AVERAGED}",
         # Readings that wait for a trusted time. Theirs count from the start of that boot, and
         # guess_us is what the system clock would have added.
         """CREATE TABLE undated (
@@ -49,4 +53,6 @@ FORMAT = database.Format(
     ),
     # A crash of the process loses nothing. `Spool.sync` bounds what a power cut can.
     synchronous="NORMAL",
+    # The least there is, since a commit writes whole pages.
+    page_bytes=512,
 )
