@@ -1,5 +1,7 @@
 """The program's entry. A daemon skips the command line's libraries, which would hold 15 MiB."""
 
+import gc
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -19,12 +21,31 @@ def main() -> None:
             cli.main()
 
 
+def import_daemon() -> None:
+    """Without what its libraries would load for no purpose."""
+    from _blake2 import blake2b
+    from random import SystemRandom
+
+    from p2pgrid.model.imports import defer, withheld
+
+    # Nearly all that imports make lasts for good, so collecting it would only cost time.
+    gc.set_threshold(5000)
+    # These load OpenSSL, which is 6 MiB. What a node uses of them needs none of it.
+    defer("hashlib", blake2b=blake2b)
+    defer("secrets", randbits=SystemRandom().getrandbits)
+    defer("asyncio", "get_running_loop")
+    for name in ("hmac", "ssl", "zmq.asyncio", "idna", "bz2", "lzma"):
+        defer(name)
+    # If it can, structlog loads these, for tracebacks and contexts that we do not use.
+    with withheld("rich"), withheld("greenlet"):
+        importlib.import_module("p2pgrid.agent.daemon")
+    gc.freeze()
+
+
 def _run_daemon(folder: Path) -> None:
-    # If it can, structlog loads most of rich, for tracebacks that we do not use.
-    sys.modules["rich"] = None  # type: ignore[assignment]
+    import_daemon()
     from p2pgrid.agent import daemon
 
-    del sys.modules["rich"]
     try:
         daemon.run(folder)
     except (UserError, OSError) as error:

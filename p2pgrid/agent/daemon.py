@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from random import Random
+from typing import TYPE_CHECKING
 
 import structlog
 import trio
@@ -35,8 +36,9 @@ from p2pgrid.agent.vitals import Vitals
 from p2pgrid.files import toml
 from p2pgrid.model.errors import UserError, describe
 from p2pgrid.model.nodes import Address
+from p2pgrid.model.rows import Rows
 from p2pgrid.model.settings import GridSettings
-from p2pgrid.net import control_server, webhook
+from p2pgrid.net import control_server
 from p2pgrid.net.transport import Transport
 from p2pgrid.protocol.events import Leave
 from p2pgrid.protocol.identity import Identity
@@ -46,8 +48,10 @@ from p2pgrid.sensors.clock import MachineClock
 from p2pgrid.sensors.config import Replay
 from p2pgrid.spool.quota import Quota
 from p2pgrid.spool.store import Spool
-from p2pgrid.warehouse.location import Location, locate
-from p2pgrid.warehouse.writer import Warehouse
+from p2pgrid.warehouse.location import locate
+
+if TYPE_CHECKING:
+    from p2pgrid.warehouse.writer import Warehouse
 
 # With a second for the sync itself, a power cut loses at most 10 s of readings.
 SYNC_EVERY_S = 9
@@ -136,9 +140,9 @@ async def _serve_settings(
             from p2pgrid.agent.integrations.running import Integrations
 
             integrations = Integrations(folder, config, identity, stack)
-        opener = partial(Warehouse, watch=integrations.note_stored if integrations else None)
+        watch = integrations.note_stored if integrations else None
         driver, spool, warehouse = _assemble(
-            folder, config, settings, identity, steward, stack, opener
+            folder, config, settings, identity, steward, stack, watch
         )
         steward.attach(driver, config, settings)
         clock = clock or MachineClock(is_always_right=config.clock == "system")
@@ -211,8 +215,8 @@ def _assemble(
     identity: Identity,
     steward: Steward,
     stack: ExitStack,
-    open_warehouse: Callable[[Location], Warehouse],
-) -> tuple[Driver[Node], Spool, Warehouse | None]:
+    watch_stored: Callable[[str, str, Rows], None] | None,
+) -> tuple[Driver[Node], Spool, "Warehouse | None"]:
     certificate, revoked = identity.certificate, revocations.read(folder, identity.authority_key)
     if certificate.role == "operator":
         raise UserError(
@@ -226,9 +230,11 @@ def _assemble(
     is_replay = settings.replay or any(isinstance(sensor, Replay) for sensor in config.sensors)
     quota = Quota(config.spool_quota_mib << 20, Basis.of(settings).recent_span_us)
     spool = Spool(folder / paths.SPOOL, None if is_replay else quota, is_thin=config.thin)
-    warehouse = (
-        open_warehouse(locate(config.warehouse, folder)) if certificate.role == "gateway" else None
-    )
+    warehouse = None
+    if certificate.role == "gateway":
+        from p2pgrid.warehouse.writer import Warehouse
+
+        warehouse = Warehouse(locate(config.warehouse, folder), watch_stored)
     advertised = Address.parse(config.advertise) if config.advertise else transport.address
     remembered = [] if steward.needs_seeds_alone else spool.contacts
     profile = Profile(
@@ -243,7 +249,11 @@ def _assemble(
         revocations=revoked,
         book=books.read(folder, identity.authority_key),
     )
-    call = partial(webhook.call, url) if (url := settings.alerts.webhook) else None
+    call = None
+    if settings.alerts.webhook:
+        from p2pgrid.net import webhook
+
+        call = partial(webhook.call, settings.alerts.webhook)
     stores = Stores(spool, warehouse, partial(revocations.write, folder), call)
     driver = Driver(Node(profile, stores, trio.current_time(), Random()), transport)
     driver.lanes["spool"].recover = spool.recover

@@ -1,7 +1,7 @@
 """The few facts about a node that `fleet` lists, and what a gateway's warehouse recalls of them."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 import trio
@@ -18,7 +18,9 @@ from p2pgrid.protocol.events import VitalsChanged
 from p2pgrid.protocol.messages import PROTOCOL_VERSION
 from p2pgrid.protocol.node import Node
 from p2pgrid.spool.store import Spool
-from p2pgrid.warehouse.writer import Warehouse
+
+if TYPE_CHECKING:
+    from p2pgrid.warehouse.writer import Warehouse
 
 T = TypeVar("T")
 _PATIENCE_S = 2
@@ -31,7 +33,7 @@ class Vitals:
         self,
         driver: Driver[Node],
         spool: Spool,
-        warehouse: Warehouse | None,
+        warehouse: "Warehouse | None",
         sampler: Sampler,
         steward: Steward,
     ) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from p2pgrid.model.times import EARLIEST_US, LATEST_US, SECOND_US
 from p2pgrid.protocol.messages import Trust
 
+_LIBC = ctypes.CDLL(None)
 _TIME_ERROR = 5
 # By then NTP has had its chance, and the clock is as good as it will get by itself.
 _UNAIDED_AFTER_US = 300 * SECOND_US
@@ -36,7 +37,7 @@ class MachineClock:
 
     def is_synchronised(self) -> bool:
         # With a zeroed struct timex this only reads, and says whether NTP has set the clock.
-        return 0 <= int(ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512))) < _TIME_ERROR
+        return 0 <= int(_LIBC.adjtimex(ctypes.create_string_buffer(512))) < _TIME_ERROR
 
     def hear_gps(self, time_s: float) -> None:
         """Receivers report nonsense while they start, and the whole grid may follow this clock."""

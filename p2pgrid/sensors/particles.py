@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 from p2pgrid.model.errors import needs_extra
 from p2pgrid.model.flags import OUT_OF_RANGE, WARM_UP
+from p2pgrid.model.imports import withheld
 from p2pgrid.sensors import ports
 from p2pgrid.sensors.config import Particles, Pms5003, Sds011, Sps30
 from p2pgrid.sensors.driver import UNREADABLE, Reading, Sample, Samples, SensorError, flagging
 
-with needs_extra("sensors", "a particle sensor"):
+with needs_extra("sensors", "a particle sensor"), withheld("typer", "progressbar"):
     import pms
     from pms.core import Sensor
     from pms.sensors.novafitness.extra_commands import work_period
@@ -66,7 +67,7 @@ class Frames:
 
     def _decode(self, frame: bytes) -> Reading:
         try:
-            fields = dataclasses.asdict(self._model.decode(frame))
+            fields = vars(self._model.decode(frame))
         except pms.SensorWarmingUp:
             # PyPMS says so of any frame of zeros, which is also what clean air gives.
             names = (field.name for field in dataclasses.fields(self._model.Data))
@@ -109,6 +110,10 @@ def _spell(config: Particles, line: "Serial") -> Samples:
     ends_at = warm_at + config.measure_s if config.sleep_s else math.inf
     is_asked = False
     while (now := time.monotonic()) < ends_at:
+        if request and not is_asked and now < asks_at:
+            time.sleep(min(asks_at - now, 1))  # Nothing is due, and each wake costs CPU.
+            yield None
+            continue
         if now >= asks_at:
             line.write(request)
             asks_at, is_asked = max(asks_at + config.every_s, now), True

@@ -1,6 +1,7 @@
 """Keeping a sensor going, whatever it does, and saying how it is."""
 
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing
@@ -129,7 +130,7 @@ class DeviceSensor(Sensor):
 
     @property
     def problem(self) -> str | None:
-        silent_s = 0 if self._heard_at is None else trio.current_time() - self._heard_at
+        silent_s = 0 if self._heard_at is None else time.monotonic() - self._heard_at
         return (
             f"its driver has hung for {silent_s:.0f} s"
             if silent_s > _HUNG_AFTER_S
@@ -137,16 +138,14 @@ class DeviceSensor(Sensor):
         )
 
     async def _run_once(self, record: Recorder) -> str:
-        async def hear(sample: Sample | None) -> None:
-            self._heard_at = trio.current_time()
-            await self._take([sample] if sample else [], record)
-
         def pump() -> str:
             try:
                 with closing(self._start()) as samples:
                     for sample in samples:
                         trio.from_thread.check_cancelled()
-                        trio.from_thread.run(hear, sample)
+                        self._heard_at = time.monotonic()
+                        if sample:
+                            trio.from_thread.run(self._take, [sample], record)
             except (SensorError, UserError) as error:
                 return str(error)
             except OSError as error:
@@ -155,7 +154,7 @@ class DeviceSensor(Sensor):
                 return f"its driver failed: {error!r}"
             return "its driver ended"
 
-        self._heard_at = trio.current_time()
+        self._heard_at = time.monotonic()
         problem = await trio.to_thread.run_sync(
             pump, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
         )
