@@ -13,12 +13,13 @@ import p2pgrid.sensors.particles
 heavy = {"_hashlib", "_ssl", "_asyncio", "typer", "rich", "http.client", "p2pgrid.warehouse.writer"}
 assert not heavy & set(sys.modules), heavy & set(sys.modules)
 
-import asyncio.subprocess, hashlib, lzma, rich, secrets, ssl, typer.core
+import asyncio.subprocess, hashlib, lzma, rich, secrets, ssl, typer.core, zmq.asyncio
 from hmac import compare_digest
 
 assert asyncio.run(asyncio.sleep(0, "woke")) == "woke"
 assert hashlib.sha256().hexdigest().startswith("e3b0c442")
 assert compare_digest(token := secrets.token_hex(), token)
+assert issubclass(zmq.asyncio.Context, zmq.Context)
 assert ssl.create_default_context().check_hostname
 assert lzma.decompress(lzma.compress(b"air")) == b"air"
 """

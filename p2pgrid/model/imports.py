@@ -49,7 +49,10 @@ def defer(name: str, *functions: str, **attributes: object) -> None:
     """
     stand_in = _Deferred(name, *functions)
     vars(stand_in).update(attributes, __spec__=importlib.util.find_spec(name))
-    sys.modules.setdefault(name, stand_in)
+    module = sys.modules.setdefault(name, stand_in)
+    package, _, child = name.rpartition(".")
+    if package:
+        setattr(sys.modules[package], child, module)
 
 
 @contextmanager

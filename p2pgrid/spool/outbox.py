@@ -144,9 +144,14 @@ class Outbox(Readings):
         return count
 
     def reconcile(self, ledger: dict[bytes, Ranges]) -> int:
-        before = self.backlog
+        # Each run's first reading that was delivered and is now missing, if there is any.
+        missing = [
+            (run, first)
+            for run in self._recent.runs
+            for first, _ in gaps(ledger.get(run.stream, []), run.first, run.next_to_send)[:1]
+        ]
         with database.transaction(self._db):
-            self._db.executemany(
+            lost = self._db.executemany(
                 f"UPDATE chunks SET state = {State.WAITING}, next_to_send = max(first_seq, ?2) "
                 f"WHERE state IN ({State.WAITING}, {State.DELIVERED}) AND stream = ?1 "
                 "AND first_seq < ?3 AND next_to_send > max(first_seq, ?2)",
@@ -156,12 +161,12 @@ class Outbox(Readings):
                     for gap in gaps(ledger.get(stream, []), 0, end)
                 ],
             )
-            for run in self._recent.runs:
-                for first, _ in gaps(ledger.get(run.stream, []), run.first, run.next_to_send)[:1]:
-                    run.next_to_send = first
-            self._recount()
-            if self.backlog > before:
+            if missing or lost.rowcount > 0:
                 self._db.execute("UPDATE results SET delivered = 0")
+        for run, first in missing:
+            run.next_to_send = first
+        before = self.backlog
+        self._recount()
         return self.backlog - before
 
 
