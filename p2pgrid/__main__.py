@@ -23,6 +23,7 @@ def main() -> None:
 
 def import_daemon() -> None:
     """Without what its libraries would load for no purpose."""
+    import logging
     from _blake2 import blake2b
     from random import SystemRandom
 
@@ -34,6 +35,7 @@ def import_daemon() -> None:
     defer("hashlib", blake2b=blake2b)
     defer("secrets", randbits=SystemRandom().getrandbits)
     defer("asyncio", "get_running_loop")
+    vars(logging)["logAsyncioTasks"] = False  # From Python 3.12, a log record would load it.
     for name in ("hmac", "ssl", "zmq.asyncio", "idna", "bz2", "lzma"):
         defer(name)
     # If it can, structlog loads these, for tracebacks and contexts that we do not use.
