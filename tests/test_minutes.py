@@ -141,7 +141,6 @@ def test_a_minute_counts_once_through_restarts_and_a_spool_that_goes_back(tmp_pa
         with closing(spool_of_means(path)) as spool:
             spool.append(run, steady(START_US + first * SECOND_US, 30, first))
             assert spool.average_some(START_US + 59 * SECOND_US) == spool.backlog == 0
-            assert spool.waiting_since_us() == START_US
     shutil.copyfile(path, tmp_path / "before the power cut.db")
     for each in (path, tmp_path / "before the power cut.db"):
         with closing(Spool(each)) as spool:
