@@ -17,6 +17,7 @@ class Format(NamedTuple):
     version: int
     schema: tuple[str, ...]
     synchronous: Literal["NORMAL", "FULL"]
+    page_bytes: int = 4096
 
 
 @contextmanager
@@ -59,6 +60,7 @@ def connect(path: Path | None, format: Format, *, create: bool = True) -> sqlite
 
 
 def _create(db: sqlite3.Connection, format: Format) -> None:
+    db.execute(f"PRAGMA page_size = {format.page_bytes}")
     db.execute("PRAGMA journal_mode = WAL")
     with transaction(db):
         if not db.execute("SELECT 1 FROM sqlite_master").fetchone():

@@ -306,8 +306,7 @@ def count_every_reading(fleet):
     def has_delivered(name):
         weight = "serial_samples" if name in fleet.averaging else 1
         stored = fleet.query(f"SELECT total({weight}) FROM node_readings WHERE node = '{name}'")
-        spooled = "SELECT total(end_seq - first_seq) FROM chunks WHERE NOT is_digest"
-        return stored.iloc[0, 0] >= fleet.query(spooled, fleet.cards / name / "spool.db").iloc[0, 0]
+        return stored.iloc[0, 0] >= fleet.status(name).get("sampled", float("inf"))
 
     fleet.wait("delivered all", has_delivered, set(fleet.nodes) - {STOLEN})
     fleet.switch_off(*fleet.processes)

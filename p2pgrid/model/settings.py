@@ -147,7 +147,7 @@ class GossipSettings(Section, frozen=True, kw_only=True):
             description="The shortest gap between polls for summaries, in seconds, from 0.005 "
             "to 600. A node polls ever more slowly while it hears nothing new.",
         ),
-    ] = 0.2
+    ] = 0.1
     delivery_interval_s: Annotated[
         float,
         Meta(

@@ -1,7 +1,8 @@
 """Which gateways may take a grid's readings, and which of them a node prefers."""
 
-import hashlib
 import math
+
+from nacl.bindings import crypto_hash_sha256
 
 from p2pgrid.protocol.members import Member, Members
 from p2pgrid.protocol.messages import State, WarehouseId
@@ -39,7 +40,7 @@ def by_preference(members: Members) -> list[Member]:
     me = members.me
 
     def order(gateway: Member) -> tuple[bool, bool, float]:
-        digest = hashlib.sha256(f"{me.name}/{gateway.name}".encode()).digest()
+        digest = crypto_hash_sha256(f"{me.name}/{gateway.name}".encode())
         draw = -math.log((int.from_bytes(digest[:6]) + 1) / 2**48)
         capacity = gateway.record.load.capacity if gateway.record.load else 1
         return not is_healthy(gateway), gateway is not me, draw / capacity
