@@ -271,6 +271,18 @@ def test_a_damaged_spool_is_set_aside_and_gives_what_it_can(tmp_path, spool_path
     assert spool.losses["damage"] < 1.2 * 20_000 * 12_288 / len(content) + 200
 
 
+def test_readings_that_damage_keeps_from_being_marked_are_not_sent_for_ever(tmp_path):
+    with closing(Spool(tmp_path / "spool.db")) as spool:
+        fill(spool, 3)
+        spool._mark_chunks = lambda batch: 0  # As when an index leads past them.
+        spool.mark_delivered(spool.undelivered(1).batches, [])
+        with pytest.raises(MalformedError) as caught:
+            spool.undelivered(1)
+        del spool._mark_chunks
+        assert spool.recover(caught.value)
+        assert drain(spool).numbers("no2").tolist() == list(range(300))
+
+
 def test_damage_does_not_take_the_recent_readings_of_a_running_node(tmp_path):
     with closing(Spool(tmp_path / "spool.db")) as spool:
         sample(spool, range(5))

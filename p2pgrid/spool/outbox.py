@@ -47,6 +47,11 @@ class _Chunk(NamedTuple):
 
 
 class Outbox(Readings):
+    def _recount(self) -> None:
+        super()._recount()
+        # Where each of the last batches to get a receipt began.
+        self._just_marked: set[tuple[bytes, int]] = set()
+
     @property
     def _waiting_in_chunks(self) -> int:
         return self.backlog - sum(run.waiting for run in self._recent.runs)
@@ -73,6 +78,8 @@ class Outbox(Readings):
             batches.append(_batch(run.stream, run.next_to_send, rows, run.step, batch_bytes))
         if oldest and not runs and _count(batches) < self.backlog:
             batches += filter(None, [self._from_chunks("DESC", oldest, batch_bytes)])
+        if any((batch.stream, batch.first) in self._just_marked for batch in batches):
+            raise MalformedError("readings still wait after their receipt")
         query = "SELECT body FROM results WHERE delivered = 0 ORDER BY start_us LIMIT ?"
         bodies = self._db.execute(query, (max_results,)).fetchall()
         results = [msgspec.msgpack.decode(body, type=Result) for (body,) in bodies]
@@ -120,6 +127,7 @@ class Outbox(Readings):
                     map(msgspec.structs.astuple, results),
                 )
             self.backlog -= marked
+        self._just_marked = {(batch.stream, batch.first) for batch in batches}
         for batch in batches:
             for run in self._recent.runs:
                 is_ours = run.waiting and run.stream == batch.stream
