@@ -1,7 +1,11 @@
+import re
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
 
+from p2pgrid import cli
 from p2pgrid.agent.config import NodeConfig
 from p2pgrid.agent.enrolment import DEFAULT_SETTINGS
 from p2pgrid.files import toml
@@ -10,7 +14,8 @@ from p2pgrid.model.settings import GridSettings
 from p2pgrid.scenario.config import load
 from p2pgrid.swarm.config import SwarmConfig
 
-CONFIGS = Path(__file__).parent.parent / "configs"
+ROOT = Path(__file__).parent.parent
+CONFIGS = ROOT / "configs"
 CLOUDS = '[clouds]\nfeatures = ["no2"]\n'
 
 
@@ -19,6 +24,39 @@ def test_the_examples_say_what_the_commands_write_and_do():
     node = toml.load(CONFIGS / "node.toml", NodeConfig)
     assert (CONFIGS / "node.toml").read_text().endswith(toml.render(node))
     assert load(CONFIGS / "swarm.toml", SwarmConfig, {}) == load(None, SwarmConfig, {})
+
+
+def test_help_and_the_manual_list_every_command_in_the_same_sections():
+    printed = CliRunner().invoke(cli.app, ["--help"]).output
+    in_help = {
+        title: set(re.findall(r"^  (\w+)  ", rows, re.M))
+        for title, rows in re.findall(r"^(?!Options)(.+):\n((?:  .+\n)+)", printed, re.M)
+    }
+    manual = (ROOT / "docs/commands.md").read_text()
+    in_manual = {
+        title: set(re.findall(r"`([a-z]+)[ `]", " ".join(re.findall(r"^\|[^|]+", rows, re.M))))
+        for title, rows in re.findall(r"^\| (.+) \| \|\n((?:\|.+\n)+)", manual, re.M)
+    }
+    assert in_help == in_manual
+    commands = get_command(cli.app).commands
+    assert set().union(*in_help.values()) == {n for n in commands if not commands[n].hidden}
+
+
+def test_every_link_between_pages_leads_to_a_file_and_a_heading():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    broken, linked = [], set()
+    for page in pages:
+        for name, anchor in re.findall(r"]\((?!\w+://)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked.add(file := (page.parent / name if name else page).resolve())
+            if not file.exists() or (anchor and anchor not in anchors_of(file)):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert not broken
+    assert linked >= {page.resolve() for page in pages[1:]}
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text().lower(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
 
 
 def test_options_override_a_swarms_file_whose_paths_are_its_own(tmp_path):

@@ -1,11 +1,12 @@
 """The `p2pgrid` command. Each command imports what it needs when it runs, to start quickly."""
 
 import io
-import os
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from p2pgrid import __version__
 from p2pgrid.cli import (
@@ -45,47 +46,73 @@ from p2pgrid.cli import (
 )
 from p2pgrid.model.errors import UserError, describe
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (
-    swarm.swarm,
-    simulate.simulate,
-    init.init,
-    enrol.enrol,
-    bundle.bundle,
-    revoke.revoke,
-    deploying.replace,
-    deploying.move,
-    deploying.deployments,
-    backup.backup,
-    restore.restore,
-    run.run,
-    fleet.fleet,
-    status.status,
-    doctor.doctor,
-    logs.logs,
-    peers.peers,
-    clouds.clouds,
-    now.now,
-    alerts.alerts,
-    dashboard.dashboard,
-    import_.import_,
-    export.export,
-    query.query,
-    corrections.flag,
-    corrections.recalibrate,
-    corrections.corrections,
-    prune.prune,
-    aqi.aqi,
-    impute.impute,
-    report.report,
-    correlate.correlate,
-    rqa.rqa,
-    patterns.patterns,
-    calibrate.calibrate,
-    gusto.gusto,
-):
-    app.command(command.__name__.rstrip("_"))(command)
-app.add_typer(config.app, name="config")
+# As --help and docs/commands.md group them.
+_SECTIONS: dict[str, list[Callable[..., None]]] = {
+    "Try a grid on this machine": [swarm.swarm, simulate.simulate],
+    "Set up a grid": [init.init, enrol.enrol, bundle.bundle, run.run],
+    "Watch a running grid": [
+        dashboard.dashboard,
+        fleet.fleet,
+        status.status,
+        peers.peers,
+        clouds.clouds,
+        now.now,
+        alerts.alerts,
+        doctor.doctor,
+        logs.logs,
+    ],
+    "Maintain a grid": [
+        deploying.replace,
+        deploying.move,
+        deploying.deployments,
+        revoke.revoke,
+        backup.backup,
+        restore.restore,
+    ],
+    "Get data in and out": [import_.import_, export.export, query.query, gusto.gusto, prune.prune],
+    "Correct readings": [
+        calibrate.calibrate,
+        corrections.recalibrate,
+        corrections.flag,
+        corrections.corrections,
+    ],
+    "Analyse": [
+        report.report,
+        aqi.aqi,
+        correlate.correlate,
+        patterns.patterns,
+        impute.impute,
+        rqa.rqa,
+    ],
+}
+
+
+class _Sectioned(TyperGroup):
+    """Typer draws its panels with rich, whose import would slow --help."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        commands: dict[str, Any] = dict(self.commands)
+        width = max(map(len, commands))
+        for title in _SECTIONS:
+            with formatter.section(title):
+                formatter.write_dl(
+                    (name.ljust(width), command.help)
+                    for name, command in commands.items()
+                    if command.rich_help_panel == title
+                )
+
+
+app = typer.Typer(
+    cls=_Sectioned,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    epilog="For a command's options: p2pgrid COMMAND --help",
+)
+for title, commands in _SECTIONS.items():
+    for command in commands:
+        app.command(command.__name__.rstrip("_"), rich_help_panel=title)(command)
+app.add_typer(config.app, name="config", rich_help_panel="Maintain a grid")
 app.command(hidden=True)(patterns.mine)
 
 
@@ -105,8 +132,6 @@ def _root(
 
 
 def main() -> None:
-    # Our matrices are small: more threads only cost memory, and would not survive a fork.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
