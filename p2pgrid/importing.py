@@ -25,7 +25,7 @@ def import_files(
 ) -> dict[str, Any]:
     with needs_extra("analysis", "reading a data file"):
         from p2pgrid.files import reader
-    place = resolve(warehouse)
+    place = resolve(warehouse, may_be_new=True)
     for path in paths:
         if is_sqlite(path):
             raise UserError(f"{path} is a database: export it to a file first")

@@ -20,7 +20,7 @@ from p2pgrid.warehouse.sqlite import is_sqlite
 _ROWS_AT_ONCE = 100_000
 
 
-def resolve(source: str) -> Location:
+def resolve(source: str, *, may_be_new: bool = False) -> Location:
     place = locate(source, Path())
     if isinstance(place, str) or not place.is_dir():
         return place
@@ -33,8 +33,20 @@ def resolve(source: str) -> Location:
         return place / paths.WAREHOUSE
     for node in nodes:
         if node.certificate.role == "gateway":
-            return locate(node.config.warehouse, node.folder)
+            return _warehouse_of(node, may_be_new)
     raise UserError(f"{place} is not the folder of a gateway, or of a grid that has one")
+
+
+def _warehouse_of(gateway: enrolment.Enrolled, may_be_new: bool) -> Location:
+    place = locate(gateway.config.warehouse, gateway.folder)
+    if isinstance(place, str):
+        return place
+    if not (may_be_new or place.exists()):
+        raise UserError(
+            f"there is no warehouse at {place.resolve()}: the gateway {gateway.certificate.name} "
+            "has not run yet, or runs on another machine, where this command would work"
+        )
+    return place.resolve()
 
 
 def _grid_of(text: str, warehouse: Location) -> Path | None:

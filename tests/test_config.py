@@ -7,11 +7,12 @@ from typer.testing import CliRunner
 
 from p2pgrid import cli
 from p2pgrid.agent.config import NodeConfig
-from p2pgrid.agent.enrolment import DEFAULT_SETTINGS
+from p2pgrid.agent.enrolment import DEFAULT_SETTINGS, create_grid, enrol
 from p2pgrid.files import toml
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.settings import GridSettings
 from p2pgrid.scenario.config import load
+from p2pgrid.source import resolve
 from p2pgrid.swarm.config import SwarmConfig
 
 ROOT = Path(__file__).parent.parent
@@ -59,6 +60,14 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
 
 
+def test_a_grid_whose_gateway_has_not_run_here_says_why_it_has_no_warehouse(tmp_path):
+    create_grid(tmp_path)
+    enrol(tmp_path, "hub", "gateway")
+    with pytest.raises(UserError, match="hub has not run yet, or runs on another machine"):
+        resolve(str(tmp_path))
+    assert resolve(str(tmp_path), may_be_new=True) == tmp_path / "warehouse.db"
+
+
 def test_options_override_a_swarms_file_whose_paths_are_its_own(tmp_path):
     (tmp_path / "swarm.toml").write_text('data = "in.csv"\n[clouds]\nk = 5\niens = 4')
     options = {"gateways": None, "clouds": {"k": 2, "iens": None}}
@@ -92,6 +101,7 @@ def test_options_override_a_swarms_file_whose_paths_are_its_own(tmp_path):
         (NodeConfig, "position = [200, 0]", "position must be [latitude, longitude]"),
         (NodeConfig, 'position = "here"', "position cannot be 'here'. [latitude, longitude]"),
         (NodeConfig, "zzz = 1", "'zzz' is not a setting. The settings here are version, listen"),
+        (NodeConfig, "[quality]\nmetered = true", "metered belongs above the file's first [table]"),
         (NodeConfig, '[[seeds]]\naddress = "a"', "seeds[0].key is missing. Its link key"),
         (NodeConfig, '[[seeds]]\naddress = "a"\nkey = "b"', "seeds[0]: key must be 64 hex"),
         (NodeConfig, '[[sensors]]\ndriver = "x"', "sensors[0].driver cannot be 'x'. [[sensors]]"),

@@ -319,7 +319,7 @@ async def test_what_cannot_work_stops_the_start_with_its_cause(tmp_path, monkeyp
                 await daemon.serve(node.folder)
     monkeypatch.delitem(sys.modules, Publisher.__module__)
     monkeypatch.setitem(sys.modules, "paho.mqtt.client", None)
-    with pytest.raises(UserError, match=r"pip install '\.\[mqtt]'"):
+    with pytest.raises(UserError, match=r"pip install 'p2pgrid\[mqtt]'"):
         await daemon.serve(node.folder)
 
 

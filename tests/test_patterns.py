@@ -165,7 +165,7 @@ def test_a_gateway_without_the_extra_says_so(grid, tmp_path, monkeypatch):
         eventually(lambda: "patterns" in str(ask(gateway).get("problems")))
         (problem,) = ask(gateway)["problems"]
     assert problem.startswith("patterns are not mined: analysis needs pandas")
-    assert problem.endswith("pip install '.[analysis]'")
+    assert problem.endswith("pip install 'p2pgrid[analysis]'")
 
 
 @pytest.mark.alone

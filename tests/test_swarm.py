@@ -82,11 +82,15 @@ def test_a_wrong_option_gets_one_line_and_makes_nothing(tmp_path, options, expec
     assert not list(tmp_path.iterdir())
 
 
-def test_a_missing_extra_prints_the_install_line(tmp_path):
-    code = "import sys; sys.modules['pandas'] = None; from p2pgrid.cli import main; main()"
-    command = [sys.executable, "-c", code, "swarm", "--data", "in.csv"]
+@pytest.mark.parametrize(
+    ("module", "arguments"),
+    [("pandas", "swarm --data in.csv"), ("matplotlib", "gusto g.toml --simulate 1 --plot fit.png")],
+)
+def test_a_missing_extra_prints_the_install_line(tmp_path, module, arguments):
+    code = f"import sys; sys.modules['{module}'] = None; from p2pgrid.cli import main; main()"
+    command = [sys.executable, "-c", code, *arguments.split()]
     finished = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=60)
-    assert finished.stderr.endswith("pip install '.[analysis]'\n")
+    assert finished.stderr.endswith(f"{sys.executable} -m pip install 'p2pgrid[analysis]'\n")
 
 
 def agent_pids(grid, count=19):

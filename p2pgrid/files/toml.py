@@ -61,6 +61,8 @@ def _explain(complaint: str, document: dict[str, Any], kind: type[Struct]) -> st
         if named[1] == "missing required":
             field = _field(structs, name)
             return f"{key} is missing. {_description(field.type) if field else advice}"
+        if place and _field(_structs(inspect.type_info(kind)), name):
+            return f"{key!r} is not a setting. {name} belongs above the file's first [table]."
         known = [field.name for struct in structs for field in struct.fields]
         close = difflib.get_close_matches(name.lower(), known, 1)
         hint = (

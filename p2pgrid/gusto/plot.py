@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import matplotlib  # noqa: F401  So that a missing extra shows before the scans are fitted.
 import numpy as np
 
 from p2pgrid.files import pictures

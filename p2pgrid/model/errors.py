@@ -1,5 +1,7 @@
 """Failures that are not bugs."""
 
+import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -22,9 +24,9 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise UserError(
-            f"{purpose} needs {error.name}. In the p2pgrid checkout, run: pip install '.[{extra}]'"
-        ) from error
+        # This interpreter's pip finds p2pgrid installed, however that was done, and adds the rest.
+        line = shlex.join([sys.executable, "-m", "pip", "install", f"p2pgrid[{extra}]"])
+        raise UserError(f"{purpose} needs {error.name}. Install it with: {line}") from error
 
 
 def describe(error: UserError | OSError) -> str:

@@ -37,7 +37,7 @@ class Subject(NamedTuple):
 def find(source: str, grid: Path | None) -> Subject:
     if grid and not (grid / paths.GRID_SETTINGS).exists():
         raise UserError(f"--grid: {grid} is not the folder of a grid, a node or an operator")
-    named, warehouse = locate(source, Path()), resolve(source)
+    named, warehouse = locate(source, Path()), resolve(source, may_be_new=True)
     if isinstance(named, Path) and (named / paths.GRID_SETTINGS).exists():
         grid = grid or named  # Its warehouse may be down or not yet made, which the page will say.
     elif isinstance(warehouse, Path) and not is_sqlite(warehouse):
