@@ -236,7 +236,7 @@ def test_a_node_runs_unprivileged_and_keeps_its_data_through_upgrades(device, hu
     device.output("groupadd", "--force", "i2c")
     device.install(hub)
     # With the default settings, a gateway mines patterns.
-    assert device.path("/run/extras").read_text().split() == ["sensors", "analysis"]
+    assert device.path("/run/extras").read_text().split() == ["sensors", "analysis,web"]
     assert "enable" in device.path("/run/systemctl.log").read_text().split()
     assert {"dialout", "i2c"} <= set(device.output("id", "-Gn", "p2pgrid").split())
     assert device.output("stat", "-c", "%U %a", STATE) == "p2pgrid 700\n"
@@ -388,7 +388,7 @@ def test_the_extras_follow_the_settings(device, hub):
     settings = hub / "grid.toml"
     settings.write_text(settings.read_text().replace("mine = true", "mine = false"))
     device.refusal(hub, fault="crash")
-    assert device.path("/run/extras").read_text().split() == ["sensors", "postgres,analysis"]
+    assert device.path("/run/extras").read_text().split() == ["sensors", "postgres,analysis,web"]
 
 
 def test_a_folder_that_has_run_by_hand_brings_its_readings(device, hub):
