@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from p2pgrid.files.layouts import STATION_LIST
 from p2pgrid.model.datasets import Dataset, FileOptions
 from p2pgrid.model.errors import UserError, needs_extra
 from p2pgrid.source import resolve
@@ -47,8 +48,7 @@ def import_files(
             importer = Importer(shelves)
             for part in dataset.parts:
                 importer.take(part)
-            for name, station in dataset.stations.items():
-                importer.describe(name, station)
+            importer.describe(dataset.stations, is_list=dataset.layout == STATION_LIST.name)
             counts = {key: importer.counts[key] for key in _COUNTS}
             described = len(dataset.stations)
             files.append(

@@ -255,15 +255,16 @@ STATUS, PERIOD = "no2,no2_status", "no2,period_s"
 @pytest.mark.parametrize("step", [1, -1])
 def test_files_of_other_periods_settle_alike_in_any_order(tmp_path, first, second, mean, step):
     where, path = tmp_path / "w.db", tmp_path / "in.csv"
-    for text in [first, second][::step] * 2:
+    for turn, text in enumerate([first, second][::step] * 2):
         path.write_text(text)
         import_files([path], str(where), FileOptions(), print, print)
-    assert hours(where)[0][0] == mean
+        assert not turn or hours(where)[0][0] == mean
 
 
-def test_an_imported_hourly_mean_gives_way_to_the_nodes_readings(warehouse, where, take):
-    take(lines("00 100"))
+def test_an_imported_hourly_mean_gives_way_to_the_nodes_readings_for_good(warehouse, where, take):
+    take(hourly := lines("00 100,5", columns="no2,o3"))
     deliver(warehouse, 5, 60, no2=10)
+    assert take(hourly) == {"unchanged": 1, "kept": 1}
     assert hours(where) == [(10, 1)]
 
 
@@ -278,3 +279,19 @@ def test_a_thin_nodes_rows_count_once_beside_its_card_and_survive_an_export(
     output("import", tmp_path / "out.csv", "--warehouse", tmp_path / "copy.db")
     assert hours(tmp_path / "copy.db") == [(30, 1)]
     assert asked(tmp_path / "copy.db", "SELECT count(no2) FROM readings") == [(17,)]
+
+
+def test_a_bare_copy_changes_nothing_but_a_file_can_lift_a_flag(where, take):
+    take(lines("00 10,provisional,,12", columns="no2,no2_status,no2_flag,no2_raw"))
+    assert take(lines("00 10")) == {"unchanged": 1}
+    take(lines("00 10,invalid", columns="no2,no2_flag"))
+    assert take(lines("00 10")) == {"updated": 1}
+    assert hours(where) == [(10, 1)]
+
+
+def test_a_reading_that_equals_a_recalibrated_mean_is_no_copy_of_it(where, take):
+    take(lines("00 10"))
+    correcting.correct(str(where), period(0, 60, "no2"), "drift", (2, 0))
+    assert take(lines("00 20")) == {"unchanged": 1}
+    take(lines("00 20", "15 1", "30 1", "45 1"))
+    assert hours(where) == [(11.5, 1)]

@@ -1,6 +1,6 @@
 """Files into the warehouse. A row is known by its station, period and time: none goes in twice."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -21,30 +21,29 @@ class Importer:
         self._shelves = shelves
         # Of rows: added, updated and unchanged. Of values: replaced, and kept over the file's.
         self.counts: Counter[str] = Counter()
-        self._is_station_list = True
 
-    def describe(self, name: str, station: Station) -> None:
-        """What the file does not say stays as it was."""
-        known = ", ".join(f"{c} = coalesce(?, {c})" for c in ("lat", "lon", "site_type", "region"))
-        values = *(station.position or (None, None)), station.site_type, station.region
-        names = [stored for (stored,) in self._shelves.db.execute("SELECT name FROM station_rows")]
-        alike = [stored for stored in names if stored.casefold() == name.casefold()]
-        station_id = self._shelves.station_id(alike[0] if len(alike) == 1 else name)
-        query = f"UPDATE station_rows SET {known} WHERE id = ?"
-        self._shelves.db.execute(query, (*values, station_id))
-        if station.position and self._is_station_list:
-            query = "UPDATE station_rows SET is_listed = 1 WHERE id = ?"
-            self._shelves.db.execute(query, [station_id])
+    def describe(self, stations: dict[str, Station], *, is_list: bool) -> None:
+        """What the file does not say stays as it was. A list's position outranks a node's own."""
+        db, alike = self._shelves.db, defaultdict(list)
+        for (stored,) in db.execute("SELECT name FROM station_rows"):
+            alike[stored.casefold()].append(stored)
+        known = ", ".join(
+            f"{column} = coalesce(?, {column})"
+            for column in ("lat", "lon", "site_type", "region", "is_listed")
+        )
+        for name, (position, *words) in stations.items():
+            same = alike[name.casefold()]
+            station_id = self._shelves.station_id(same[0] if len(same) == 1 else name)
+            values = *(position or (None, None)), *words, 1 if position and is_list else None
+            db.execute(f"UPDATE station_rows SET {known} WHERE id = ?", (*values, station_id))
 
     def take(self, table: Table) -> None:
-        self._is_station_list = False
         # A column of nothing reads as numbers, and would stand beside the text one of its name.
         columns = table.rows.columns.items()
         filled = {
             n: c for n, c in columns if n == flags.quantity_of(n) or rivalry.is_filled(c).any()
         }
         rows = Rows(table.rows.times_us, filled)
-        has_copies = any(name.endswith(flags.LOWER) for name in table.rows.columns)
         self._shelves.make_room(rows)
         for station, own in Table(table.stations, rows).by_station().items():
             self._shelves.hold(station)
@@ -53,17 +52,12 @@ class Importer:
             periods_s = _periods_s(own)
             for period_s in np.unique(periods_s).tolist():
                 stream = self._shelves.imported_stream(station, int(period_s))
-                self._take(stream, station, own[periods_s == period_s], corrections, has_copies)
+                self._take(stream, station, own[periods_s == period_s], corrections)
             if position := own[:1].last_position:
                 self._shelves.place(stream.station_id, position)
 
     def _take(
-        self,
-        stream: Stream,
-        station: str,
-        rows: Rows,
-        corrections: list[Correction],
-        has_copies: bool,
+        self, stream: Stream, station: str, rows: Rows, corrections: list[Correction]
     ) -> None:
         shelves, first_us, last_us = self._shelves, int(rows.times_us[0]), int(rows.times_us[-1])
         span = rivalry.whole_hours(first_us, last_us)
@@ -72,19 +66,19 @@ class Importer:
         changed_us: list[int] = []
         rivals = shelves.rivals_of(stream)
         period_s = rivals[stream] or 0
-        for other, their_period_s in rivals.items():
+        # Its own stream comes last, and so is given only the values that no other has beaten.
+        for other, their_period_s in reversed(rivals.items()):
             for old_seqs, stored in shelves.fetch(
                 other, *span, is_import=their_period_s is not None
             ):
                 old = amendments.restored(stored, corrections)
-                if has_copies or any(c.kind == "calibration" for c in corrections):
-                    rows = rivalry.without_copies(stored, rows)
                 if their_period_s is None:
                     # What a node sent itself stays, as when its export is imported again.
                     _, rows = self._count(rivalry.beside_node(old, rows, period_s))
                     had_values |= np.isin(rows.times_us, old.times_us)
                     continue
-                left, rows = self._count(rivalry.between_files(old, their_period_s, rows, period_s))
+                settled = rivalry.between_files(old, their_period_s, rows, period_s, stored)
+                left, rows = self._count(settled)
                 if other == stream:
                     _, ours, theirs = np.intersect1d(seqs, old_seqs, True, return_indices=True)
                     left = rivalry.overlaid(left, _spread(rows[ours], theirs, len(left)))

@@ -2,6 +2,7 @@
 
 A node's own values stay, and an imputed value gives way to any measurement. Among files, ratified
 values beat provisional ones, readings beat a mean of them, and otherwise the later file wins.
+A bare copy of what is stored says nothing new, and changes nothing.
 """
 
 from collections.abc import Callable
@@ -91,10 +92,15 @@ def _fine_or_coarse(fine: _Claims, coarse: _Claims, tie: tuple[Mask, Mask]) -> t
     return np.where(is_tie, tie[0], is_checked), np.where(is_tie, tie[1], coarse_loses)
 
 
-def between_files(old: Rows, old_period_s: int, new: Rows, new_period_s: int) -> Settled:
-    """Both come back, without the values that lost. A period of 0 is that of readings."""
+def between_files(
+    old: Rows, old_period_s: int, new: Rows, new_period_s: int, shown: Rows
+) -> Settled:
+    """Both come back, without the values that lost. A period of 0 is that of readings.
+
+    `shown` is the old rows as users see them, with the warehouse's corrections.
+    """
     if old_period_s == new_period_s:
-        return _settle(old, new, 0, _among_equals)
+        return _settle(old, new, 0, _among_equals, shown)
 
     def rule(stored: _Claims, given: _Claims) -> tuple[Mask, Mask]:
         tie = _among_equals(stored, given)
@@ -102,7 +108,7 @@ def between_files(old: Rows, old_period_s: int, new: Rows, new_period_s: int) ->
             return _fine_or_coarse(stored, given, tie)
         return _fine_or_coarse(given, stored, tie[::-1])[::-1]
 
-    return _settle(old, new, max(old_period_s, new_period_s), rule, spares_details=True)
+    return _settle(old, new, max(old_period_s, new_period_s), rule, shown, spares_details=True)
 
 
 def beside_node(delivered: Rows, imported: Rows, period_s: int) -> Settled:
@@ -112,29 +118,18 @@ def beside_node(delivered: Rows, imported: Rows, period_s: int) -> Settled:
     )
 
 
-def without_copies(stored: Rows, rows: Rows) -> Rows:
-    """Means and `impute` repeat measurements as they now read, with nothing beside them.
-
-    Taken as new, they would lose their status and raw values, and be recalibrated twice.
-    """
-    _, ours, theirs = np.intersect1d(rows.times_us, stored.times_us, return_indices=True)
-    for name in sums.measured(rows):
-        is_copy = np.zeros(len(rows), bool)
-        measured = np.where(is_imputed(stored, name), np.nan, stored.numbers(name))
-        is_copy[ours] = rows.numbers(name)[ours] == measured[theirs]
-        for ending in flags.COMPANIONS:
-            if name + ending in rows.columns:
-                is_copy &= ~is_filled(rows.columns[name + ending])
-        rows = _cleared(rows, name, is_copy)
-    return rows
-
-
 def is_imputed(rows: Rows, name: str) -> Mask:
     return _says(rows, name + flags.FLAG, flags.IMPUTED)
 
 
 def _settle(
-    old: Rows, new: Rows, slot_s: int, rule: _Rule, *, spares_details: bool = False
+    old: Rows,
+    new: Rows,
+    slot_s: int,
+    rule: _Rule,
+    shown: Rows | None = None,
+    *,
+    spares_details: bool = False,
 ) -> Settled:
     slot_us = slot_s * SECOND_US or 1
     keys = np.concatenate([old.times_us, new.times_us]) // slot_us
@@ -155,7 +150,9 @@ def _settle(
         old_imputed, new_imputed = is_imputed(old, name), is_imputed(new, name)
         old_yields = old_imputed & np.isin(theirs, ours[is_filled(after) & ~new_imputed])
         new_yields = new_imputed & np.isin(ours, theirs[is_filled(before) & ~old_imputed])
-        old_counts, new_counts = old_counts & ~old_yields, new_counts & ~new_yields
+        is_copied = _copied(shown, new, name, theirs, ours) if shown else np.zeros(size, bool)
+        old_counts &= ~old_yields & ~is_copied[theirs]
+        new_counts &= ~new_yields & ~is_copied[ours]
         old_loses, new_loses = rule(
             _claims(old[old_counts], name, theirs[old_counts], size, slot_us),
             _claims(new[new_counts], name, ours[new_counts], size, slot_us),
@@ -164,8 +161,29 @@ def _settle(
         new_loses = new_loses[ours] & new_counts | new_yields
         replaced += _unmatched(before, old.times_us, old_loses, after, new.times_us)
         kept += _unmatched(after, new.times_us, new_loses, before, old.times_us)
-        old, new = _cleared(old, name, old_loses), _cleared(new, name, new_loses)
+        old, new = _cleared(old, name, old_loses), _cleared(new, name, new_loses | is_copied[ours])
     return Settled(old, new, replaced, kept)
+
+
+def _copied(shown: Rows, new: Rows, name: str, theirs: Ints, ours: Ints) -> Mask:
+    """The slots where the file has just the usable values that are shown, and nothing beside them.
+
+    Means and `impute` give such copies. Taken as new, they would lose their status and raw values,
+    and be recalibrated twice.
+    """
+    _, given, stored = np.intersect1d(new.times_us, shown.times_us, return_indices=True)
+    is_copy = new.numbers(name)[given] == flags.usable(shown, name)[stored]
+    for column in new.columns.keys() & {name + ending for ending in flags.COMPANIONS}:
+        is_copy &= ~is_filled(new.columns[column][given])
+    copies, in_file, in_store = (
+        np.bincount(slots, minlength=len(shown) + len(new))
+        for slots in (
+            ours[given[is_copy]],
+            ours[is_filled(new.columns[name])],
+            theirs[~np.isnan(shown.numbers(name))],
+        )
+    )
+    return np.asarray((copies > 0) & (copies == in_file) & (copies == in_store))
 
 
 def _says(rows: Rows, column: str, word: str) -> Mask:
