@@ -6,8 +6,8 @@ from typing import Any
 from p2pgrid.model.datasets import Selection
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.rows import MAX_TEXT_CHARS
-from p2pgrid.model.sums import HOUR_S, is_measured
-from p2pgrid.model.times import EARLIEST_US, LATEST_US, SECOND_US, iso
+from p2pgrid.model.sums import is_measured
+from p2pgrid.model.times import EARLIEST_US, HOUR_US, LATEST_US, iso
 from p2pgrid.source import resolve
 from p2pgrid.warehouse import corrections, retention
 from p2pgrid.warehouse.amendments import Correction
@@ -64,7 +64,7 @@ def _check_reason(reason: str) -> None:
 def prune(warehouse: str, before_us: int, *, is_trial: bool) -> Document:
     if before_us > time.time_ns() // 1000:
         raise UserError(f"--before is {iso(before_us)}, which is in the future")
-    before_us -= before_us % (HOUR_S * SECOND_US)
+    before_us -= before_us % HOUR_US
     with connected(resolve(warehouse)) as db:
         rows = retention.prune(db, before_us, is_trial=is_trial)
     return {"before": iso(before_us), "rows": rows, "dropped": not is_trial}

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from p2pgrid.files import offsets
 from p2pgrid.gusto import cross_sections, spectra, stamps, table
 from p2pgrid.gusto.setup import CrossSectionFile, Setup
 from p2pgrid.model.errors import UserError
@@ -109,7 +110,7 @@ def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
     ],
 )
 def test_times_in_headers(text, offset, time, source):
-    time_us, how = stamps.find(text).resolve(offset and stamps.utc_offset(offset))
+    time_us, how = stamps.find(text).resolve(offset and offsets.parse(offset))
     assert (iso(time_us), how) == (time, source)
 
 
@@ -123,7 +124,7 @@ def test_a_real_file_agrees_with_its_column_in_a_table(real_data):
     (spectrum,) = spectra.read(folder / "spectrum_00366.txt", RANGE)
     column = spectra.reference(folder / "spectra.csv.gz", "lamp", "spectrum_00366", RANGE)
     assert spectrum.at(column.wavelengths_nm) == pytest.approx(column.counts, abs=0.01)
-    assert iso(spectrum.stamp.resolve(stamps.utc_offset("-06:00"))[0]) == "2018-01-14T15:56:31Z"
+    assert iso(spectrum.stamp.resolve(offsets.parse("-06:00"))[0]) == "2018-01-14T15:56:31Z"
 
 
 @pytest.mark.parametrize(

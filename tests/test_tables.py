@@ -47,6 +47,9 @@ def as_csv(table):
         "Air quality, January\n\n" + CLEAN.replace("NW\n", "NW\n\n,,,,\n") + "\n\n",
         'The 5" report\n' + CLEAN,
         CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("wind\n", "wind\n,,-,-,\n"),
+        CLEAN.replace("wind\n", "wind\n,,,,compass\n"),
+        CLEAN.replace("wind\n", "wind\nISO 8601,code,(µg/m³),ug m-3,deg\n"),
         CLEAN.replace("NW\n", "NW\n,,,,checked\n") + "Source: the council\n",
         '"A title\nof two lines"\n'
         + CLEAN.replace("NW\n", "NW,\n\ufefftime,station,no2,pm25,wind\n"),
@@ -73,6 +76,7 @@ def test_a_file_as_users_save_it_reads_as_the_clean_one(tmp_path, text):
         "2 July 2024 10:00 BST",
         "02-Jul-24 09:00",
         "Jul 2 2024 10:00 GMT+1",
+        "2024-07-02 11:00:00 CEST",
         "45475.375",
         "1719910800",
         "1719910800000",
@@ -125,6 +129,16 @@ def test_what_may_not_be_meant_is_told(tmp_path, columns, cells, exported, told)
     assert exported in as_csv(read(tmp_path, "\n".join(lines), tell=notes.append))
     assert told in notes[0]
     assert len(notes) == 1 + ("converted" not in told)
+
+
+def test_a_row_of_units_converts_values_and_renames_nothing_else(tmp_path):
+    wide = "time,station,no2,o3,flow\n,,ppb,mV,l/min\n2024-01-01T01:00Z,A,10,2,3\n"
+    long = "time,station,pollutant,value\n,,,ppb\n2024-01-01T01:00Z,A,NO2,10\n"
+    assert list(read(tmp_path, wide).rows.columns) == ["no2", "o3 (mV)", "flow"]
+    for text in (wide, long):
+        assert read(tmp_path, text).rows.columns["no2"] == pytest.approx(19.125, rel=1e-3)
+    (tmp_path / "in.csv").write_text("station,lat,lon\n,deg,deg\nA,51,0\n")
+    assert read_stations(tmp_path / "in.csv", print) == {"A": Station((51, 0))}
 
 
 def test_positions_keep_their_own_decimal_mark_and_short_years_are_past(tmp_path):

@@ -34,12 +34,13 @@ def gusto(
     json: Json = False,
 ) -> None:
     """Fit gases to ultraviolet spectra, and write them as a tidy table."""
-    from p2pgrid.gusto import batch, stamps
+    from p2pgrid.files import offsets
+    from p2pgrid.gusto import batch
 
     out = None if str(out) == "-" else out
     if json and out is None:
         raise UserError("--json needs -o OUT, since the table would go to stdout as well")
-    offset = None if utc_offset is None else parsed("--utc-offset", utc_offset, stamps.utc_offset)
+    offset = None if utc_offset is None else parsed("--utc-offset", utc_offset, offsets.parse)
     job = batch.Job(setup, sources or [], simulate, station, offset, out, plot)
     summary = batch.run(job, output.tell)
     if out is None:

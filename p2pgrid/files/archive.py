@@ -1,7 +1,6 @@
 """A backup's file: a ZIP archive that ends with a list of what it should hold."""
 
 import errno
-import os
 import shutil
 import stat
 import zipfile
@@ -15,7 +14,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from p2pgrid.files.atomic import replacing
+from p2pgrid.files.atomic import replacing, sync
 from p2pgrid.model.errors import UserError
 
 MAX_ENTRIES = 200_000
@@ -49,15 +48,6 @@ def read_blocks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while block := file.read(_BLOCK_BYTES):
             yield block
-
-
-def sync(path: Path) -> None:
-    """Of a file, or of a folder's names."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class Writer:

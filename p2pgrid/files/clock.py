@@ -2,34 +2,30 @@
 
 import re
 from collections import Counter
-from datetime import timedelta, timezone, tzinfo
+from datetime import tzinfo
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from p2pgrid.files import cells, stamps
+from p2pgrid.files import cells, offsets, stamps
 from p2pgrid.files.cells import CellError
-from p2pgrid.files.layouts import DAY_S
 from p2pgrid.files.measures import fold
 from p2pgrid.files.sheet import Cells, Part, Sheet
 from p2pgrid.model.datasets import FileOptions
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.rows import PERIOD, Floats, Ints
-from p2pgrid.model.times import EARLIEST_US, LATEST_US, SECOND_US
+from p2pgrid.model.sums import DAY_S, HOUR_S
+from p2pgrid.model.times import DAY_US, EARLIEST_US, HOUR_US, LATEST_US, SECOND_US
 
-_HOUR_US, _DAY_US = 3600 * SECOND_US, DAY_S * SECOND_US
 _DURATION = re.compile(r"(\d*) *-?(min|h|day|week)", re.IGNORECASE)
-_SECONDS = {"min": 60, "h": 3600, "day": DAY_S, "week": 7 * DAY_S}
+_SECONDS = {"min": 60, "h": HOUR_S, "day": DAY_S, "week": 7 * DAY_S}
 
 
 def zone_named(name: str, option: str = "--timezone") -> tzinfo:
-    if offset := re.fullmatch(r"(?:UTC|GMT)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?", name):
-        ahead = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
-        return timezone(ahead if offset[1] == "+" else -ahead)
     try:
-        return ZoneInfo(name)
+        return offsets.spelled(name) or ZoneInfo(name)
     except (KeyError, ValueError, OSError) as error:
         raise UserError(f"{option} {name!r} is no zone such as Europe/Rome or +01:00") from error
 
@@ -122,11 +118,11 @@ class Clock:
     def survey_spacing(self, part: Part, names: list[str], stations: Ints) -> None:
         times_us, is_zoned = self._stamped(part)
         self._has_bare_times |= not is_zoned.all()
-        self.has_time_of_day |= bool((times_us % _DAY_US).any())
+        self.has_time_of_day |= bool((times_us % DAY_US).any())
         anchors = np.empty(len(names), np.int64)
         anchors[stations] = times_us
         known = [self._anchors.setdefault(n, int(t)) for n, t in zip(names, anchors, strict=True)]
-        self._are_days_apart &= not ((times_us - np.array(known)[stations]) % _DAY_US).any()
+        self._are_days_apart &= not ((times_us - np.array(known)[stations]) % DAY_US).any()
         if self._are_days_apart or self._stamps == "end" or not self._sheet.layout.is_plain:
             order = np.lexsort([times_us, stations])
             gaps = np.diff(times_us[order])[np.diff(stations[order]) == 0]
@@ -170,16 +166,16 @@ class Clock:
         sheet = self._sheet
         step_us, count = max(self._gaps.items(), key=lambda g: (g[1], -g[0]), default=(0, 0))
         is_regular = count > self._gaps.total() / 2
-        if self._are_days_apart and step_us and not is_regular and min(self._gaps) < 28 * _DAY_US:
-            step_us = _DAY_US
+        if self._are_days_apart and step_us and not is_regular and min(self._gaps) < 28 * DAY_US:
+            step_us = DAY_US
         if self._is_ending and self._is_hour_ending and (self.has_time_of_day or not step_us):
-            step_us = min(step_us or _HOUR_US, _HOUR_US)
+            step_us = min(step_us or HOUR_US, HOUR_US)
         self._step_us = self._period_s * SECOND_US if self._period_s else step_us
         is_users = sheet.layout.is_plain or not sheet.layout.signs
-        is_shown = self._are_days_apart or (not is_users and is_regular and not step_us % _HOUR_US)
-        if not (self._period_s or self._states_period) and is_shown and self._step_us > _HOUR_US:
+        is_shown = self._are_days_apart or (not is_users and is_regular and not step_us % HOUR_US)
+        if not (self._period_s or self._states_period) and is_shown and self._step_us > HOUR_US:
             self._period_s = step_us // SECOND_US
-            span = f"{step_us // _HOUR_US} hours"
+            span = f"{step_us // HOUR_US} hours"
             span = {"M": "a month", "Y": "a year"}.get(self._calendar_unit, span)
             sheet.note(f"by their spacing, rows are taken as means over {span} ({PERIOD})")
 
@@ -201,21 +197,21 @@ class Clock:
             back_us += np.nan_to_num(periods_s * SECOND_US, nan=self._step_us).astype(np.int64)
             # A spreadsheet may show 24:00 as 00:00, and leave the date as it was.
             before_us = np.append(self._previous_us, times_us[:-1])
-            is_wrapped = (times_us % _DAY_US == 0) & (before_us - times_us == _DAY_US - back_us)
+            is_wrapped = (times_us % DAY_US == 0) & (before_us - times_us == DAY_US - back_us)
             self._previous_us = int(times_us[-1])
-            if (is_wrapped := is_wrapped & (back_us < _DAY_US / 2)).any():
-                times_us = times_us + is_wrapped * _DAY_US
+            if (is_wrapped := is_wrapped & (back_us < DAY_US / 2)).any():
+                times_us = times_us + is_wrapped * DAY_US
                 self._sheet.note("00:00 after the last hour of the same date is read as 24:00")
         if unit := self._calendar_unit:
             start = (times_us - (back_us > 0)).astype("M8[us]").astype(f"M8[{unit}]")
             periods_s = ((start + 1).astype("M8[s]") - start.astype("M8[s]")).astype(np.float64)
             back_us = (back_us > 0) * periods_s.astype(np.int64) * SECOND_US
         # Days are counted on the wall clock, and hours in real time.
-        whole_days_us = np.where(back_us % _DAY_US, 0, back_us)
+        whole_days_us = np.where(back_us % DAY_US, 0, back_us)
         times_us, back_us = times_us - whole_days_us, back_us - whole_days_us
         if self._zone_name != "UTC" and not is_zoned.all():
             times_us = self._in_utc(part, times_us, is_zoned, series)
-        is_long = periods_s > 3600
+        is_long = periods_s > HOUR_S
         return times_us - back_us, np.where(is_long, periods_s, np.nan) if is_long.any() else None
 
     def _stamped(self, part: Part) -> tuple[Ints, NDArray[np.bool_]]:
@@ -259,7 +255,7 @@ class Clock:
         )
         times_us: Ints = np.where(is_zoned, wall_us, early)
         twice = np.flatnonzero((early != late) & ~is_zoned)
-        for _, group in pd.Series(twice).groupby([series[twice], wall_us[twice] // _DAY_US]):
+        for _, group in pd.Series(twice).groupby([series[twice], wall_us[twice] // DAY_US]):
             # In a series that runs forwards, the repeated hour starts where the clock steps back.
             rows, own = group.to_numpy(), wall_us[series == series[group.iloc[0]]]
             back = np.flatnonzero(np.diff(wall_us[rows]) <= 0)

@@ -19,6 +19,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from p2pgrid.files.stamps import clock_of
 from p2pgrid.model.errors import UserError, needs_extra
 
 MAX_BYTES = 4 << 30
@@ -160,8 +161,7 @@ def _spelled(cell: object) -> str:
     if isinstance(cell, time):
         cell = pd.Timedelta(cell.isoformat())
     if isinstance(cell, timedelta):
-        minutes, seconds = divmod(round(cell.total_seconds()), 60)
-        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+        return clock_of(cell)
     return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2pgrid.files import geojson, spreadsheet
-from p2pgrid.files.atomic import replacing
+from p2pgrid.files.atomic import check_folder, replacing
 from p2pgrid.model import flags
 from p2pgrid.model.datasets import Station
 from p2pgrid.model.errors import UserError, needs_extra
@@ -51,6 +51,16 @@ def check_apart(path: Path, sources: Iterable[Path | str]) -> None:
     files = [source for source in sources if isinstance(source, Path) and source.exists()]
     if path.exists() and any(map(path.samefile, files)):
         raise UserError(f"{path} is the source itself: choose another name for the output")
+
+
+def check_table(path: Path, sources: Iterable[Path | str]) -> None:
+    """A name that will not do is better found before the work."""
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise UserError(f"{path} must end with .csv or .parquet")
+    if path.is_dir():
+        raise UserError(f"{path} is a folder: name a file for the output")
+    check_folder(path)
+    check_apart(path, sources)
 
 
 def write(

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from p2pgrid.files import measures, recognition, spreadsheet
+from p2pgrid.files import measures, recognition, spreadsheet, stamps
+from p2pgrid.files.cells import MISSING
 from p2pgrid.files.recognition import Match
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.rows import MAX_COLUMNS
@@ -15,6 +16,7 @@ MAX_LINE_CHARS = 32_768
 _HEADER_WITHIN_LINES = 50
 _DATE = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}")
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+_BLANK = "", "-"
 # A date, and then a value and a flag for each hour.
 AIRBASE_FIELDS = 49
 
@@ -39,7 +41,7 @@ DATA = Sought()
 
 
 def tidied(headings: list[str]) -> list[str]:
-    cleaned = (" ".join(heading.lstrip("\ufeff").split()) for heading in headings)
+    cleaned = (" ".join(heading.split()) for heading in headings)
     return [spreadsheet.unescape(heading) if heading.strip(",") else "" for heading in cleaned]
 
 
@@ -74,13 +76,8 @@ def find(path: Path, file: TextIO, sought: Sought = DATA) -> Header:
             if not headings[0] and _DATE.match("".join(rows[number + 1][:1])):
                 headings[0] = "" if recognition.recognise(headings) else "time"  # pandas' index.
             if sum(map(bool, headings)) > 1 and (match := sought.recognise(headings)):
-                units = rows[number + 1]
-                if has_units := _is_units(units, match):
-                    units = [*(unit.strip("()[]") for unit in units), *[""] * len(headings)]
-                    headings = [
-                        f"{heading} ({unit})" if unit and n not in match.roles["time"] else heading
-                        for n, (heading, unit) in enumerate(zip(headings, units, strict=False))
-                    ]
+                if has_units := _is_units(rows[number + 1], match):
+                    headings = _with_units(headings, rows[number + 1], match)
                 found.append(Header(headings, match, titles, separator, number + 1 + has_units))
     if not found:
         likeliest = max((row for rows in split.values() for row in rows), key=len)
@@ -104,9 +101,37 @@ def _is_airbase(cells: list[str]) -> bool:
 
 
 def _is_units(row: list[str], match: Match) -> bool:
-    times = [cell for n, cell in enumerate(row) if n in match.roles.get("time", ())]
-    has_no_time = bool(times) and not re.search(r"\d", "".join(times))
-    return has_no_time and any(map(measures.is_unit, row)) and not any(map(_NUMBER.fullmatch, row))
+    """It has no time and no number. Units that are not known count if it has no station either."""
+    times, stations = (
+        [
+            cell
+            for n, cell in enumerate(row)
+            if n in match.roles.get(role, ()) and cell not in _BLANK
+        ]
+        for role in ("time", "station")
+    )
+    words = [cell for cell in row if cell not in _BLANK]
+    if not any(row) or any(map(_NUMBER.fullmatch, row)) or not all(map(stamps.is_remark, times)):
+        return False
+    if "time" not in match.roles:
+        return not stations and all(map(measures.is_unit, words))
+    return any(map(measures.is_unit, words)) or not (times or stations or " " in "".join(words))
+
+
+def _with_units(headings: list[str], row: list[str], match: Match) -> list[str]:
+    """A unit joins its heading only where it may convert values, or tells two columns apart."""
+    named = list(headings)
+    for n, (heading, unit) in enumerate(zip(headings, row, strict=False)):
+        is_converted = measures.grid_name(heading) in measures.UNITS or (n,) == match.roles.get(
+            "value"
+        )
+        if (
+            (is_converted or headings.count(heading) > 1)
+            and heading
+            and unit.lower() not in MISSING
+        ):
+            named[n] = f"{heading} ({unit.strip('()[]')})"
+    return named
 
 
 def _has_row_names(headings: list[str], row: list[str]) -> bool:

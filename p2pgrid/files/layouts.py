@@ -7,7 +7,7 @@ headings that may play it, best first, with spaces between; "&" joins several th
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-DAY_S = 86_400
+from p2pgrid.model.sums import DAY_S, HOUR_S
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,10 @@ _EEA_CHECKS = {"status": "verification", "validity": "validity"}
 _UK_AIR = Layout("UK-AIR", zone="UTC", stamps="end", date_order="day")
 
 AIRBASE = replace(
-    _EEA, name="AirBase file", period_s=3600, file_name=r"([A-Z]{2}[A-Z0-9]{5})(?:(\d{5})\d{5}h|_)"
+    _EEA,
+    name="AirBase file",
+    period_s=HOUR_S,
+    file_name=r"([A-Z]{2}[A-Z0-9]{5})(?:(\d{5})\d{5}h|_)",
 )
 TIDY = Layout("tidy table", is_plain=True)
 STATION_LIST = Layout(

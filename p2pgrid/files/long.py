@@ -31,6 +31,8 @@ class Long:
         if as_quantity and "quantity" in roles:
             raise UserError(f"{sheet.path} names its quantities: leave out --as-quantity")
         self._only, self._only_unit = measures.name_and_unit(as_quantity or "")
+        if unit := re.search(r"\((.+)\)$", sheet.header.headings[roles["value"][0]]):
+            self._only_unit = self._only_unit or unit[1]
         if not (as_quantity or "quantity" in roles):
             said = re.match(sheet.layout.file_name, sheet.path.name)
             self._only = sheet.layout.codes.get(said[2].lstrip("0") if said and said[2] else "", "")

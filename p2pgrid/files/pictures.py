@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from p2pgrid.files.atomic import replacing
+from p2pgrid.files.atomic import check_folder, replacing
 from p2pgrid.model.errors import UserError
 
 if TYPE_CHECKING:
@@ -19,8 +19,7 @@ def check(path: Path, option: str = "--plot") -> None:
     """Now, and not after a long run."""
     if path.suffix.lower() not in _METADATA or path.is_dir():
         raise UserError(f"{option} takes a file that ends in {', '.join(_METADATA)}, not {path}")
-    if not path.parent.is_dir():
-        raise UserError(f"cannot write {path}: there is no folder {path.parent}")
+    check_folder(path)
 
 
 @contextmanager

@@ -1,24 +1,16 @@
 """Writing a table of results. Its times are dates, and any text in it may be a user's."""
 
 import json
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from p2pgrid.files.atomic import replacing
-from p2pgrid.files.export import check_apart, text_cell
-from p2pgrid.model.errors import UserError
+from p2pgrid.files.export import check_table as check
+from p2pgrid.files.export import text_cell
 
-
-def check(path: Path, sources: Iterable[Path | str]) -> None:
-    """A name that will not do is better found before the work."""
-    if path.suffix.lower() not in (".csv", ".parquet"):
-        raise UserError(f"{path} must end with .csv or .parquet")
-    if path.is_dir():
-        raise UserError(f"{path} is a folder: name a file for the output")
-    check_apart(path, sources)
+__all__ = ["as_csv", "check", "records", "write"]
 
 
 def write(table: pd.DataFrame, path: Path) -> None:

@@ -8,11 +8,13 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
-from dateutil import parser, tz
+from dateutil import parser
 from numpy.typing import NDArray
 
+from p2pgrid.files import offsets
 from p2pgrid.files.cells import CellError
 from p2pgrid.model.rows import Ints
+from p2pgrid.model.sums import DAY_S
 from p2pgrid.model.times import EARLIEST_US, LATEST_US, to_us
 
 DAY_AND_MONTH = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d{2})(?!\d)")
@@ -35,7 +37,6 @@ _REWRITES = [
         (r"(?<=\d) (\d):", r" 0\1:"),
     )
 ]
-_ZONES = {"BST": tz.tzoffset("BST", 3600)}
 _SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
 _DEFAULTS = datetime.fromisoformat("2001-01-01"), datetime.fromisoformat("2004-03-03")
 _UNREADABLE = ValueError, OverflowError, parser.UnknownTimezoneWarning
@@ -105,12 +106,16 @@ def as_clock(fraction: str) -> str:
     """A time of day that a spreadsheet wrote as its share of the day."""
     if not DAY_FRACTION.fullmatch(fraction):
         raise CellError(fraction, "is not a part of a day, as other times in the file are")
-    minutes, seconds = divmod(round(_days(fraction).total_seconds()), 60)
+    return clock_of(_days(fraction))
+
+
+def clock_of(since_midnight: timedelta) -> str:
+    minutes, seconds = divmod(round(since_midnight.total_seconds()), 60)
     return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
 
 
 def _days(cell: str) -> timedelta:
-    return timedelta(seconds=round(float(cell.replace(",", ".")) * 86_400))
+    return timedelta(seconds=round(float(cell.replace(",", ".")) * DAY_S))
 
 
 def _spelled_otherwise(cell: str, is_day_first: bool) -> datetime:
@@ -121,7 +126,7 @@ def _spelled_otherwise(cell: str, is_day_first: bool) -> datetime:
         # It also fills in missing fields from a default, which two defaults give away.
         first, second = (
             parser.parse(
-                cell, default=default, dayfirst=is_day_first and bool(date), tzinfos=_ZONES
+                cell, default=default, dayfirst=is_day_first and bool(date), tzinfos=offsets.NAMED
             )
             for default in _DEFAULTS
         )

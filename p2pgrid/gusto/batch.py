@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from p2pgrid.files import export, toml
+from p2pgrid.files import export, offsets, pictures, toml
 from p2pgrid.gusto import spectra, stamps, unit
 from p2pgrid.gusto.fit import Fit, Fitter
 from p2pgrid.gusto.setup import Setup
@@ -20,7 +20,6 @@ from p2pgrid.model.rows import Column, Rows, Table
 from p2pgrid.model.times import SECOND_US
 
 _SIMULATED = "simulated"
-_SUFFIXES = {"--out": (".csv", ".parquet"), "--plot": (".png", ".svg", ".pdf")}
 
 
 class Job(NamedTuple):
@@ -78,11 +77,10 @@ def run(job: Job, tell: Callable[[str], None]) -> dict[str, Any]:
 def _check(job: Job) -> None:
     if bool(job.sources) == bool(job.simulate):
         raise UserError("name files or folders of spectra, or else say --simulate SCANS")
-    for option, path in (("--out", job.out), ("--plot", job.plot)):
-        if path and path.suffix.lower() not in _SUFFIXES[option]:
-            raise UserError(f"{option} takes a file that ends in {', '.join(_SUFFIXES[option])}")
-        if path and not path.parent.is_dir():
-            raise UserError(f"cannot write {path}: there is no folder {path.parent}")
+    if job.out:
+        export.check_table(job.out, [job.setup])
+    if job.plot:
+        pictures.check(job.plot)
 
 
 def _files(job: Job, setup: Setup) -> list[Path]:
@@ -113,7 +111,7 @@ def _is_spectra(path: Path, setup: Setup) -> bool:
 
 def _saved(job: Job, fitter: Fitter, skipped: list[str]) -> Iterator[_Scan]:
     setup = fitter.setup
-    stated = job.utc_offset or (stamps.utc_offset(setup.utc_offset) if setup.utc_offset else None)
+    stated = job.utc_offset or offsets.spelled(setup.utc_offset or "")
     references = unit.reference_paths(setup, job.setup)
     for path in _files(job, setup):
         try:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from p2pgrid.gusto.stamps import OFFSET_PATTERN
+from p2pgrid.files import offsets
 from p2pgrid.model.quantities import canonical
 from p2pgrid.model.settings import Section, Version
 from p2pgrid.model.units import GASES
@@ -137,7 +137,7 @@ class Setup(Section, frozen=True, kw_only=True):
         bool, Meta(description="true if the folder is mounted from another computer.")
     ] = False
     utc_offset: Annotated[
-        Annotated[str, Meta(pattern=f"^{OFFSET_PATTERN}$")] | None,
+        Annotated[str, Meta(pattern=f"^{offsets.PATTERN}$")] | None,
         Meta(description='Of the times in the files\' headers, such as "-06:00".'),
     ] = None
     simulated: Annotated[

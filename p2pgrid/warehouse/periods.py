@@ -12,11 +12,11 @@ from p2pgrid.model.datasets import Selection
 from p2pgrid.model.deployments import Deployment, Timeline
 from p2pgrid.model.nodes import Position
 from p2pgrid.model.rows import UNDATED, Rows
-from p2pgrid.model.times import HOUR_US, SECOND_US
+from p2pgrid.model.times import END_OF_TIME_US, HOUR_US, SECOND_US
 from p2pgrid.protocol.results import WindowReport
 from p2pgrid.warehouse import schema
 from p2pgrid.warehouse.location import Location
-from p2pgrid.warehouse.reader import WarehouseReader, reading
+from p2pgrid.warehouse.reader import WarehouseReader, listed, reading
 from p2pgrid.warehouse.sqlite import Sqlite
 
 # A node's sensors do not reach its stream quite in order of time.
@@ -59,9 +59,9 @@ class PeriodReader:
         found = self._db.execute(
             f"SELECT s.name, (SELECT {self._db.sum_seconds} * {2 * sums.FINER} + marks "
             "FROM hour_sums WHERE station_id = s.id AND quantity_id = q.id "
-            f"AND period_s = {sums.HOUR_S} AND {self._db.sums_between(-(2**62), before_us)} "
+            f"AND period_s = {sums.HOUR_S} AND {self._db.sums_between(-END_OF_TIME_US, before_us)} "
             "ORDER BY time DESC LIMIT 1) FROM station_rows AS s, quantities AS q "
-            f"WHERE q.id IN ({', '.join(map(str, [-1, *numbers]))})"
+            f"WHERE q.id IN {listed(numbers)}"
         )
         ends: dict[str, list[tuple[int, bool]]] = defaultdict(list)
         for name, packed in found:
@@ -83,24 +83,8 @@ class PeriodReader:
                 [basis, basis],
             )
             if starts_us := [us for (us,) in starts if us is not None]:
-                return self._windows_at(basis, starts_us)
+                return self.whole.windows(basis, starts_us=starts_us)
         return []
-
-    def _windows_at(self, basis: bytes, starts_us: list[int]) -> list[WindowReport]:
-        where = f"WHERE basis = ? AND start_us IN ({', '.join(map(str, starts_us))})"
-        query = f"SELECT start_us, report FROM windows {where} ORDER BY start_us"
-        windows = {
-            start_us: msgspec.json.decode(report, type=WindowReport)
-            for start_us, report in self._db.execute(query, [basis])
-        }
-        query = f"SELECT start_us, number, node FROM {schema.HOMES} {where}"
-        homes = defaultdict(list)
-        for start_us, number, node in self._db.execute(query, [basis]):
-            homes[start_us, number].append(node)
-        for start_us, window in windows.items():
-            for number, cloud in enumerate(window.clouds):
-                cloud.nodes = homes[start_us, number]
-        return list(windows.values())
 
     def alerts(self, count: int) -> list[str]:
         """As JSON: those that go on, and then the latest."""
@@ -186,7 +170,7 @@ class PeriodReader:
                 if first < end:
                     yield f"stream_id = {stream} AND seq >= {first} AND seq < {end} AND {during}"
         elif streams:
-            yield f"stream_id IN ({', '.join(map(str, streams))}) AND {during}"
+            yield f"stream_id IN {listed(streams)} AND {during}"
 
     def _first_seq(self, stream: int, time_us: int) -> int:
         """The sequence number at which the stream reaches this time."""

@@ -67,15 +67,17 @@ class WarehouseReader:
         query = "SELECT start_us FROM windows WHERE basis = ? ORDER BY 1 DESC LIMIT 1 OFFSET ?"
         return next((us for (us,) in self._db.execute(query, [basis, count - 1])), None)
 
-    def windows(self, basis: bytes, nodes_from_us: int = -END_OF_TIME_US) -> list[WindowReport]:
-        """Listing their nodes is most of the work, so it can be left out for earlier ones."""
+    def windows(
+        self, basis: bytes, nodes_from_us: int = -END_OF_TIME_US, starts_us: Sequence[int] = ()
+    ) -> list[WindowReport]:
+        """All, or those at `starts_us`. Listing nodes is slow, so earlier ones can go without."""
         homes = defaultdict(list)
-        query = f"SELECT start_us, number, node FROM {schema.HOMES} WHERE basis = ?"
-        query += " AND start_us >= ?"
+        where = "WHERE basis = ?" + (f" AND start_us IN {listed(starts_us)}" if starts_us else "")
+        query = f"SELECT start_us, number, node FROM {schema.HOMES} {where} AND start_us >= ?"
         for start_us, number, node in self._db.execute(query, [basis, nodes_from_us]):
             homes[start_us, number].append(node)
         windows = []
-        query = "SELECT start_us, report FROM windows WHERE basis = ? ORDER BY start_us"
+        query = f"SELECT start_us, report FROM windows {where} ORDER BY start_us"
         for start_us, report in self._db.execute(query, [basis]):
             windows.append(msgspec.json.decode(report, type=WindowReport))
             for number, cloud in enumerate(windows[-1].clouds):
@@ -119,7 +121,7 @@ class WarehouseReader:
         known = schema.quantities(self._db)
         names = list(filter(selection.has_column, self.columns()))
         selected = ["time_us", "station", *(_expression(name, known) for name in names)]
-        stations = f"AND station_id IN {_listed(self._station_ids(selection))}"
+        stations = f"AND station_id IN {listed(self._station_ids(selection))}"
         filled = [f"{_expression(n, known)} IS NOT NULL" for n in names if n in selection.having]
         having = f"AND ({' OR '.join(filled) or 'FALSE'})"
         query = (
@@ -137,7 +139,7 @@ class WarehouseReader:
             yield selection.of(Table(cells[:, 1], Rows(cells[:, 0].astype(np.int64), columns)))
 
 
-def _listed(numbers: Iterable[int]) -> str:
+def listed(numbers: Iterable[int]) -> str:
     return f"({', '.join(map(str, [-1, *numbers]))})"
 
 
@@ -150,7 +152,7 @@ class Summed(NamedTuple):
 
     @property
     def _where(self) -> str:
-        return f"s.id IN {_listed(self.stations)} AND q.id IN {_listed(self.quantities)}"
+        return f"s.id IN {listed(self.stations)} AND q.id IN {listed(self.quantities)}"
 
     def span_us(self) -> tuple[int, int] | None:
         """The first and the last start, found by the key and not by reading all."""
