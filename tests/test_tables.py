@@ -87,6 +87,22 @@ def test_spellings_of_one_time(tmp_path, cell):
     assert iso(int(table.rows.times_us[0])) == "2024-07-02T09:00:00Z"
 
 
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%d/%m/%Y %H:%M:%S.%f",
+        "%m/%d/%Y %I:%M:%S.%f %p",
+        "%Y/%m/%dT%H:%M:%S.%fz",
+        "%b %d %H:%M:%S.%f CET %Y",
+    ],
+)
+def test_each_time_of_day_is_kept_though_its_date_is_read_once(tmp_path, spelling):
+    times = pd.date_range("2024-03-13", periods=200, freq="1234567891us", unit="us")
+    ahead = pd.Timedelta(hours=int("CET" in spelling))
+    text = "".join(f"{time + ahead:{spelling}},A\n" for time in times)
+    assert read(tmp_path, f"time,station\n{text}").rows.times_us.tolist() == times.asi8.tolist()
+
+
 def test_an_option_settles_the_order_of_day_and_month(tmp_path):
     text = "time,station\n01/02/2024,A\n"
     with pytest.raises(UserError, match=r"line 2: time '01/02/2024' .* --date-order day"):
@@ -169,6 +185,10 @@ def test_positions_keep_their_own_decimal_mark_and_short_years_are_past(tmp_path
         (HEADER + "2024-01-01,A,1\n,,-1\n", "line 3: the station is empty"),
         (HEADER + "2024-01-01,,1\n", "line 2: the station is empty"),
         (HEADER + "09:00,A,1\n", "time '09:00' is not a time"),
+        (
+            HEADER + "29/02/2024 09:30,A,1\n30/02/2024 09:30,A,1\n",
+            "line 3: time '30/02/2024 09:30'",
+        ),
         (HEADER + "2024-02-30,A,1\n", "time '2024-02-30' is not a time"),
         (HEADER + "2024-01-01 09:00 XYZ,A,1\n", "is not a time"),
         (HEADER + "13/01/2024,A,1\n01/13/2024,A,1\n", "line 3: time '01/13/2024' is not a time"),

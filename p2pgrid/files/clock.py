@@ -78,8 +78,10 @@ class Clock:
         found = part.cells(self.columns[0])
         if not cells.first_like(found.distinct, r"^\d\d?[/.-]"):
             return
-        for index, date in enumerate(map(stamps.DAY_AND_MONTH.match, found.distinct)):
-            if not date:
+        # One time stands for each date, whose spelling has up to ten characters.
+        dates = pd.Series(found.distinct).str[:11].drop_duplicates()
+        for index in dates.index:
+            if not (date := stamps.DAY_AND_MONTH.match(found.distinct[index])):
                 continue
             if date[2] == "-" and len(date[4]) == 2 and not self._options.date_order:
                 problem = "could be year first: write the year in full, or say --date-order"

@@ -65,12 +65,12 @@ class Part:
         if len(columns) > 1:
             return self.cells(*columns[:-1]).joined(self.cells(columns[-1]))
         which, found = pd.factorize(self.frame[columns[0]], use_na_sentinel=False)
-        cells: list[str] = found.astype("str").fillna("").tolist()
+        cells = found.astype("str").fillna("")
         if pd.api.types.is_float_dtype(found):
-            cells = [cell.removesuffix(".0") for cell in cells]
-        return Cells(
-            cells if self.is_typed else [cell.strip().rstrip(_PADDING) for cell in cells], which
-        )
+            cells = cells.str.removesuffix(".0")
+        if not self.is_typed:
+            cells = cells.str.strip().str.rstrip(_PADDING)
+        return Cells(cells.to_numpy(object).tolist(), which)
 
     def text(self, name: str, *columns: int) -> Cells:
         cells = self.cells(*columns)

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from dateutil import parser
 from numpy.typing import NDArray
 
@@ -15,13 +16,19 @@ from p2pgrid.files import offsets
 from p2pgrid.files.cells import CellError
 from p2pgrid.model.rows import Ints
 from p2pgrid.model.sums import DAY_S
-from p2pgrid.model.times import EARLIEST_US, LATEST_US, to_us
+from p2pgrid.model.times import EARLIEST_US, HOUR_US, LATEST_US, MINUTE_US, SECOND_US, to_us
 
 DAY_AND_MONTH = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d{2})(?!\d)")
 TIME_OF_DAY = re.compile(r"\d{1,2}(:|\.\d\d(\.\d\d)?$| ?[ap]m$)|0[.,]\d+$", re.IGNORECASE)
 DAY_FRACTION = re.compile(r"0([.,]\d+)?|1([.,]0*)?")
 _END_OF_DAY = re.compile(r"(?<=[ T])24(?=:00(:00)?(?![:\d]))")
-# Spellings that are rewritten, so that most times take the quick way through ISO 8601.
+# Seconds or milliseconds from 2001 to 2030, which cannot be a date and an hour.
+_UNIX_TIME = r"^1[0-8]\d{8}(\d{3})?$"
+_DATE_AND_CLOCK = (
+    r"^(?P<date>[^:]*[ T])(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>[0-5]\d(?:\.\d{1,6})?))?(?P<rest>[^\d.,:].*|)$"
+)
+# Spellings that are rewritten as ISO 8601, which is much quicker to read than any other.
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -44,16 +51,44 @@ _UNREADABLE = ValueError, OverflowError, parser.UnknownTimezoneWarning
 
 def times_us(cells: list[str], is_day_first: bool) -> tuple[Ints, NDArray[np.bool_]]:
     """Also says which name their zone. The others are given as if they were in UTC."""
-    for zone in ("UTC", None):
-        with suppress(pa.ArrowInvalid):
-            found = np.array(pa.array(cells).cast(pa.timestamp("us", zone)).cast(pa.int64()))
-            is_zoned = np.full(len(cells), bool(zone))
-            break
-    else:
-        found, is_zoned = map(np.array, zip(*(_us(c, is_day_first) for c in cells), strict=True))
+    texts = pa.array(cells, pa.string())
+    found, is_zoned = _all_alike(texts) or _by_date(texts, is_day_first)
     if (is_bad := (found < EARLIEST_US) | (found > LATEST_US)).any():
         raise CellError(cells[is_bad.argmax()], "is not between the years 1700 and 2200")
     return found, is_zoned
+
+
+def _all_alike(texts: pa.Array) -> tuple[Ints, NDArray[np.bool_]] | None:
+    """If all are Unix times, or all ISO 8601."""
+    if pc.all(pc.match_substring_regex(texts, _UNIX_TIME)).as_py():
+        numbers = np.array(texts.cast(pa.int64()))
+        return numbers * np.where(numbers < 10**10, SECOND_US, 1000), np.ones(len(texts), bool)
+    for zone in ("UTC", None):
+        with suppress(pa.ArrowInvalid):
+            texts[:1].cast(kind := pa.timestamp("us", zone))  # Failing on every cell is slow.
+            return np.array(texts.cast(kind).cast(pa.int64())), np.full(len(texts), bool(zone))
+    return None
+
+
+def _by_date(texts: pa.Array, is_day_first: bool) -> tuple[Ints, NDArray[np.bool_]]:
+    """The time of day is taken off and added again, so that each date is read only once."""
+    date, hour, minute, second, rest = pc.extract_regex(texts, _DATE_AND_CLOCK).flatten()
+    # Before AM or PM, the hour has to stay.
+    is_kept = pc.match_substring_regex(rest, "[AaPp]")
+    starts = pc.binary_join_element_wise(date, pc.if_else(is_kept, hour, "00"), ":00", rest, "")
+    encoded = pc.coalesce(starts, texts).dictionary_encode()
+    distinct, which = encoded.dictionary.to_pylist(), np.array(encoded.indices)
+    try:
+        found, is_zoned = map(np.array, zip(*(_us(c, is_day_first) for c in distinct), strict=True))
+    except CellError as error:
+        place = int(np.argmax(which == distinct.index(error.cell)))
+        raise CellError(texts[place].as_py(), str(error)) from error
+    found = found[which]
+    clock = pc.if_else(is_kept, "", hour), minute, second
+    for digits, unit_us in zip(clock, (HOUR_US, MINUTE_US, SECOND_US), strict=True):
+        count = pc.utf8_lpad(digits.fill_null(""), 1, "0").cast(pa.float64())
+        found += np.rint(np.array(count) * unit_us).astype(np.int64)
+    return found, is_zoned[which]
 
 
 def is_remark(cell: str) -> bool:
