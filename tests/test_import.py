@@ -159,12 +159,14 @@ def test_a_query_only_reads(warehouse, where, tmp_path, sql):
     assert not (tmp_path / "made").exists()
 
 
-def test_every_view_has_its_documented_columns_in_both_databases(warehouse, where):
+def test_every_view_and_table_has_its_documented_columns_in_both_databases(warehouse, where):
     manual = (Path(__file__).parents[1] / "docs/warehouse.md").read_text()
     documented = re.findall(r"^\| `(\w+)` \|[^|]+\| ((?:`\w+`(?:, )?)+)", manual, re.MULTILINE)
-    assert len(documented) == 10
+    if isinstance(where, Path):
+        held = query(where, "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")
+        assert sorted((name,) for name, _ in documented) == sorted(held)
     for view, columns in documented:
-        (names,) = querying.ask(str(where), f"SELECT * FROM {view} WHERE 'a%' LIKE 'a%'")
+        names, *_ = querying.ask(str(where), f"SELECT * FROM {view} WHERE 'a%' LIKE 'a%'")
         assert names == re.findall(r"\w+", columns)
 
 
@@ -295,3 +297,11 @@ def test_a_reading_that_equals_a_recalibrated_mean_is_no_copy_of_it(where, take)
     assert take(lines("00 20")) == {"unchanged": 1}
     take(lines("00 20", "15 1", "30 1", "45 1"))
     assert hours(where) == [(11.5, 1)]
+
+
+def test_a_long_table_in_several_parts_keeps_its_hours_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("p2pgrid.files.sheet.PART_ROWS", 8)
+    rows = [f"2024-03-04T{n:02}:53Z,a,{name},4\n" for name in ("no2", "o3") for n in range(24)]
+    (path := tmp_path / "long.csv").write_text("time,station,pollutant,value\n" + "".join(rows))
+    import_files([path], str(tmp_path / "w.db"), FileOptions(), print, print)
+    assert hours(tmp_path / "w.db") == [(4, 1)] * 24
