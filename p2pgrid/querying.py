@@ -14,6 +14,8 @@ from p2pgrid.source import resolve
 from p2pgrid.warehouse.reader import reading
 
 Cell = str | int | float | bool | None
+# Made once, since every cell is tested against them.
+_AS_THEY_ARE, _FRACTIONS = (int, str), (float, Decimal)
 
 
 def ask(warehouse: str, query: str) -> Iterator[list[Cell]]:
@@ -32,19 +34,19 @@ def ask(warehouse: str, query: str) -> Iterator[list[Cell]]:
 
 
 def _plain(value: object) -> Cell:
-    if isinstance(value, float | Decimal):
+    if value is None or isinstance(value, _AS_THEY_ARE):
+        return value
+    if isinstance(value, _FRACTIONS):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, datetime):
         return iso(to_us(value if value.tzinfo else value.replace(tzinfo=UTC)))
-    if isinstance(value, bytes):
-        return value.hex()
-    return value if value is None or isinstance(value, int | str) else str(value)
+    return value.hex() if isinstance(value, bytes) else str(value)
 
 
 def write_csv(rows: Iterator[list[Cell]], file: TextIO) -> int:
     """Returns how many there were below the names."""
     writer, count = csv.writer(file, lineterminator="\n"), -1
     for row in rows:
-        writer.writerow(spreadsheet.escape(c) if isinstance(c, str) else c for c in row)
+        writer.writerow([spreadsheet.escape(c) if isinstance(c, str) else c for c in row])
         count += 1
     return count

@@ -1,7 +1,5 @@
 """The ladder of wavelength shifts at which a scan is solved, and the shifts between its rungs."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from p2pgrid.model.errors import UserError
@@ -13,21 +11,15 @@ _SHIFTS_BETWEEN_RUNGS = 100
 _STENCIL = 6
 
 
-class Ladder(NamedTuple):
-    rungs_nm: Floats
-    shifts_nm: Floats
-    # Takes values at the rungs to the shifts.
-    between: Floats
-
-
-def ladder(max_shift_nm: float, width_nm: float) -> Ladder:
+def ladder(max_shift_nm: float, width_nm: float) -> tuple[Floats, Floats, Floats]:
+    """The rungs and the shifts in nm, and a matrix that takes values at the one to the other."""
     if max_shift_nm > _MAX_WIDTHS * width_nm:
         raise UserError(f"with this slit, max_shift_nm may be {_MAX_WIDTHS * width_nm:g} at most")
     each_side = int(np.ceil(max_shift_nm / width_nm * _RUNGS_PER_SLIT))
     count = max(2 * each_side + 1, _STENCIL + 1) if each_side else 1
     rungs = np.linspace(-max_shift_nm, max_shift_nm, count)
     shifts = np.linspace(-max_shift_nm, max_shift_nm, (count - 1) * _SHIFTS_BETWEEN_RUNGS + 1)
-    return Ladder(rungs, shifts, _lagrange(rungs, shifts))
+    return rungs, shifts, _lagrange(rungs, shifts)
 
 
 def _lagrange(rungs: Floats, shifts: Floats) -> Floats:

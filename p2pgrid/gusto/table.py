@@ -96,32 +96,31 @@ def _last_data_line(lines: list[str]) -> tuple[int, str, slice]:
 
 def _parse(lines: list[str]) -> Columns:
     last, separator, span = _last_data_line(lines)
-    top = [_split([line], separator)[0] for line in lines[: min(last + 1, _MAX_HEADER_LINES)]]
-    first = next(
-        (
-            index
-            for index, cells in enumerate(top)
-            if (found := _numeric_span(cells))
-            and (found.start <= span.start or found.stop - found.start >= _MIN_ROW_PIXELS)
-        ),
-        last,
-    )
-    numbered = [
-        (number, line)
+    above: list[list[str]] = []
+    for line in lines[: min(last, _MAX_HEADER_LINES)]:
+        found = _numeric_span(heading := _split([line], separator)[0])
+        if found and (found.start <= span.start or found.stop - found.start >= _MIN_ROW_PIXELS):
+            first = len(above)
+            break
+        above.append(heading)
+    else:
+        first = last
+    line_numbers = [
+        number
         for number, line in enumerate(lines[first : last + 1], first + 1)
         if line.strip(' \t;,|"')[:1] not in ("", "#") or number == first + 1
     ]
-    line_numbers = [number for number, _ in numbered]
-    rows = _split((line for _, line in numbered), separator)
-    if len(rows) < 2 or len(rows) != len(numbered):
+    rows = _split([lines[number - 1] for number in line_numbers], separator)
+    if len(rows) < 2 or len(rows) != len(line_numbers):
         raise ValueError("it has under two rows of numbers, or a quote that is not closed")
     if _is_row_of_wavelengths(rows):
         return _by_row(lines[:first], rows, line_numbers)
     if not _is_number(rows[0][span.start]):  # Spectra may be headed by numbers.
+        above.append(rows[0])
         first, rows, line_numbers = first + 1, rows[1:], line_numbers[1:]
     stop = max(span.stop, (_numeric_span(rows[0]) or span).stop)
     cells = _cut(rows, slice(span.start, stop), line_numbers)
-    names = _headings(top[:first], slice(span.start, stop))
+    names = _headings(above, slice(span.start, stop))
     axis = next((index for index, name in enumerate(names) if _AXIS_HEADING.match(name)), 0)
     others = [i for i, name in enumerate(names) if i != axis and not _PIXEL_HEADING.match(name)]
     if not others:

@@ -1,5 +1,6 @@
 """Reading a warehouse, also while gateways write to it."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -19,6 +20,7 @@ from p2pgrid.warehouse import location, schema
 from p2pgrid.warehouse.backend import Backend
 
 _CELLS_AT_ONCE = 500_000
+_SUMS_AT_ONCE = 10_000
 _EVERYTHING = Selection()
 
 
@@ -169,9 +171,11 @@ class Summed(NamedTuple):
 
     def between(self, start_us: int, end_us: int) -> Floats:
         """A row each: station, quantity, start in seconds, period, total, count and marks."""
-        found = self.db.execute(
+        query = (
             f"SELECT s.id, q.id, {self.db.sum_seconds}, period_s, total, count, marks "
             f"FROM {schema.NAMED_SUMS} AND {self._where} "
             f"AND {self.db.sums_between(start_us, end_us)}"
         )
-        return np.array(found, np.float64).reshape(-1, 7)
+        # As tuples, all of them at once would take five times the memory.
+        parts = map(itertools.chain.from_iterable, self.db.stream(query, _SUMS_AT_ONCE))
+        return np.concatenate([np.fromiter(part, np.float64) for part in parts]).reshape(-1, 7)
