@@ -111,6 +111,15 @@ def test_a_flag_keeps_values_out_of_the_means_until_it_is_undone(warehouse, wher
     assert "in force" in error_line("corrections", where, "--undo", 1, "--reason", "Again")
 
 
+def test_a_first_correction_may_cover_more_rows_than_are_fetched_at_once(
+    warehouse, where, monkeypatch
+):
+    monkeypatch.setattr("p2pgrid.warehouse.shelves._CELLS_AT_ONCE", 200)
+    deliver(warehouse, 0, 180, no2=10)
+    correcting.correct(str(where), period(0, 180, "no2"), "drift", (2, 0))
+    assert hours(where) == [(20, 1)] * 3
+
+
 def test_overlapping_corrections_can_be_undone_in_any_order(warehouse, where):
     deliver(warehouse, 0, 180, no2=10)
     before = analysis.read(str(where))
