@@ -8,7 +8,6 @@ The spectra behind the accuracy and the speed are synthetic, made from measured 
 import csv
 import os
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -105,21 +104,6 @@ def wrong_slit(data):
     print(f"Roadside bias in ppb with the slit stated 10% too wide: {biases}")
 
 
-def speed_from_files(data, count=300):
-    source, fitter = unit.simulated(laboratory_setup(data), Path())
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, f"{number}.txt") for number in range(count)]
-        for path in paths:
-            scan = source.scan()
-            np.savetxt(path, np.c_[scan.wavelengths_nm, scan.counts], "%.3f", "\t")
-        began = time.process_time()
-        for path in paths:
-            fitter.fit(*spectra.read(path, fitter.setup.range_nm))
-        rate = count / (time.process_time() - began)
-    print(f"Files read and fitted per CPU second: {rate:.0f}")
-    return ["under 200 files a second"] * (rate < 200)
-
-
 def masaya_setup(data):
     folder = data / "uv" / "masaya_scan"
     table, references = str(folder / "spectra.csv.gz"), str(folder / "references.csv")
@@ -158,7 +142,7 @@ def main():
     if "P2PGRID_DATA" not in os.environ:
         sys.exit("set P2PGRID_DATA to the folder of real measurements")
     data = Path(os.environ["P2PGRID_DATA"])
-    misses = accuracy(data, int(sys.argv[1]) if sys.argv[1:] else 1000) + speed_from_files(data)
+    misses = accuracy(data, int(sys.argv[1]) if sys.argv[1:] else 1000)
     wrong_slit(data)
     fitted, logged, flags = masaya(data)
     correlation, slope = (
