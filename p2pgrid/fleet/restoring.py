@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from p2pgrid.agent import enrolment, keys, paths, quarantine, revocations
-from p2pgrid.files import archive
+from p2pgrid.files import archive, atomic
 from p2pgrid.fleet import bundles, folders, operator
 from p2pgrid.fleet.backups import Progress, Tell
 from p2pgrid.model.errors import UserError
@@ -215,5 +215,5 @@ def _move_in(staged: Path, grid: Path, names: list[str], revoked: list[Signed]) 
                 (grid / old).rename(aside / old)
         (staged / name).rename(grid / name)
     for folder in {(grid / name).parent for name in names}:
-        archive.sync(folder)
+        atomic.sync(folder)
     return aside

@@ -215,10 +215,9 @@ class Shelves:
         where = f"stream_id = {stream.id} AND time_us >= {start_us} AND time_us < {end_us}"
         if is_import:
             where += f" AND seq >= {schema.seq_at(start_us)} AND seq < {schema.seq_at(end_us)}"
-        names = ", ".join(["seq", "time_us", *(f"q{number}" for number in self._known.values())])
         size, after = _CELLS_AT_ONCE // (2 + len(self._known)), ""
-        query = f"SELECT {names} FROM reading_rows WHERE {where}"
-        while found := self.db.execute(f"{query}{after} ORDER BY seq LIMIT {size}"):
+        rest = f"FROM reading_rows WHERE {where}"
+        while found := self.db.execute(f"{self._select()} {rest}{after} ORDER BY seq LIMIT {size}"):
             if len(found) < size:
                 yield self._unpack(found)
                 return
@@ -226,6 +225,10 @@ class Shelves:
                 found = [row for row in found if row[1] < hour_us]  # Rivals are judged by the hour.
             yield self._unpack(found)
             after = f" AND seq > {found[-1][0]}"
+
+    def _select(self) -> str:
+        """Whoever takes one part may add a column before the next."""
+        return ", ".join(["SELECT seq, time_us", *(f"q{n}" for n in self._known.values())])
 
     def _unpack(self, found: Sequence[Row]) -> tuple[Ints, Rows]:
         seqs, times_us, *cells = np.array(found, object).T
