@@ -75,7 +75,8 @@ def dashboard(
     if start or end:
         start_us = time_us("--from", start) if start else time_us("--until", end or "") - DAY_US
         span = air.whole_hours(start_us, time_us("--until", end) if end else start_us + DAY_US)
-    written = public.write(subject.find(source, grid), out, look, span, snap, output.tell)
+    found = subject.find(source, grid, is_live=False)
+    written = public.write(found, out, look, span, snap, output.tell)
     stations = output.counted(written["stations"], "station")
     line = f"Wrote {stations}, from {written['from']} to {written['until']}, to {out}"
     output.show(written, lambda _: [output.text(line)], json)

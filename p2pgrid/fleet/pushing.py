@@ -15,7 +15,7 @@ from p2pgrid.files import toml
 from p2pgrid.files.atomic import write_durably
 from p2pgrid.fleet import listing, operator
 from p2pgrid.fleet.census import Census, Device
-from p2pgrid.model.errors import UserError
+from p2pgrid.model.errors import UserError, some
 from p2pgrid.model.settings import GridSettings
 from p2pgrid.net.control import Document
 from p2pgrid.protocol.identity import Signed
@@ -205,7 +205,7 @@ def _follow(
             return [{"name": device.name, **standings[device.link_key]} for device in targets]
         if len(awaited) != told:
             told = len(awaited)
-            tell(f"Waiting for {', '.join(d.name for d in awaited[:5])}{' and more' * (told > 5)}")
+            tell(f"Waiting for {some([device.name for device in awaited], 5)}")
         pause_s = min(1.2 * pause_s, _MAX_PAUSE_S)
 
 

@@ -123,7 +123,7 @@ def _crowded(times_us: Ints, owners: Ints, gap_us: int) -> Ints:
 def _sparse(times_us: Ints, owners: Ints, half_us: int) -> NDArray[np.bool_]:
     """Rows of the owners whose readings come once or twice a period."""
     gaps_us, is_sparse = _gaps_us(times_us, owners), np.zeros(len(owners), bool)
-    for owner in np.unique(owners[1:][gaps_us >= half_us]):
+    for owner in set(owners[1:][gaps_us >= half_us].tolist()):
         start, end = owners.searchsorted([owner, owner + 1])
         own = gaps_us[start : end - 1]
         own = own[own > 0]

@@ -36,10 +36,15 @@ class Correction(NamedTuple):
 
 
 def in_force(db: Backend, station: str) -> list[Correction]:
+    return in_force_at(db, [station])[station]
+
+
+def in_force_at(db: Backend, stations: list[str]) -> dict[str, list[Correction]]:
     """Oldest first: where two calibrations overlap, the later counts."""
     query = f"SELECT {', '.join(Correction._fields)} FROM correction_rows"
-    found = db.execute(f"{query} WHERE station = ? AND undone_us IS NULL ORDER BY id", [station])
-    return [Correction(*row) for row in found]
+    query += " WHERE station = ? AND undone_us IS NULL ORDER BY id"
+    found = zip(stations, db.each(query, [[station] for station in stations]), strict=True)
+    return {station: list(map(Correction._make, rows)) for station, rows in found}
 
 
 def amended(rows: Rows, corrections: Sequence[Correction]) -> Rows:

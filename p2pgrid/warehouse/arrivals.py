@@ -4,22 +4,13 @@ import itertools
 from contextlib import suppress
 
 from p2pgrid.model.errors import UserError
-from p2pgrid.model.nodes import Position
-from p2pgrid.model.rows import Ints, Rows
+from p2pgrid.model.rows import Rows
 from p2pgrid.warehouse import rivalry, schema
 from p2pgrid.warehouse.shelves import Lot, Shelves, Stream
 
 
-def shelve(
-    shelves: Shelves, stream: Stream, seqs: Ints, rows: Rows, position: Position | None
-) -> None:
-    shelve_all(shelves, [Lot(stream, seqs, rows)])
-    if position:
-        shelves.place(stream.station_id, position)
-
-
-def shelve_all(shelves: Shelves, lots: list[Lot]) -> None:
-    shelves.add_all(lots)
+def shelve(shelves: Shelves, lots: list[Lot]) -> None:
+    shelves.add(lots)
     query = f"SELECT 1 FROM streams WHERE station_id = ? AND node = '{schema.IMPORTED}' LIMIT 1"
     have_imports = shelves.db.each(query, [[lot.stream.station_id] for lot in lots])
     for stream, _, rows in itertools.compress(lots, have_imports):

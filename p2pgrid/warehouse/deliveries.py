@@ -83,20 +83,9 @@ def store(shelves: Shelves, consignments: list[Consignment], watch: Watch | None
 
 
 def _rules(db: Backend, senders: list[Certificate]) -> list[_Rules]:
-    query = "SELECT document FROM deployment_rows WHERE link_key = ?"
-    found = db.each(query, [[sender.link_key] for sender in senders])
-    spans = [
-        deployments._timeline(sender.station, *(text for (text,) in rows)).spans
-        for sender, rows in zip(senders, found, strict=True)
-    ]
-    stations = list({span.place.station for own in spans for span in own})
-    query = f"SELECT {', '.join(Correction._fields)} FROM correction_rows"
-    found = db.each(
-        f"{query} WHERE station = ? AND undone_us IS NULL ORDER BY id", list(zip(stations))
-    )
-    in_force = {
-        s: [Correction(*row) for row in rows] for s, rows in zip(stations, found, strict=True)
-    }
+    devices = [(sender.link_key, sender.station) for sender in senders]
+    spans = [timeline.spans for timeline in deployments.timelines(db, devices)]
+    in_force = amendments.in_force_at(db, list({s.place.station for own in spans for s in own}))
     return [
         _Rules(own, {span.place.station: in_force[span.place.station] for span in own})
         for own in spans
@@ -161,7 +150,7 @@ def _store_readings(shelves: Shelves, accepted: list[_Opened]) -> None:
         is_there = span.end_us == END_OF_TIME_US and not span.place.is_stolen
         if position and is_there and (sent_to or not span.cause):
             followed[stream.station_id] = position
-    arrivals.shelve_all(shelves, lots)
+    arrivals.shelve(shelves, lots)
     shelves.follow(followed)
 
 

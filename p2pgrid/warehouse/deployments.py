@@ -1,6 +1,7 @@
 """Keeping readings at the stations where their devices were, however late that is said."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import lru_cache
 
 import msgspec
@@ -11,14 +12,16 @@ from p2pgrid.model.times import END_OF_TIME_US
 from p2pgrid.protocol.orders import Dated
 from p2pgrid.warehouse import amendments, arrivals, corrections
 from p2pgrid.warehouse.backend import Backend
-from p2pgrid.warehouse.shelves import Shelves, Stream
+from p2pgrid.warehouse.shelves import Lot, Shelves, Stream
 
 _TIMELINES_KEPT = 4096
 
 
-def timeline(db: Backend, link_key: bytes, home: str) -> Timeline:
-    found = db.execute("SELECT document FROM deployment_rows WHERE link_key = ?", [link_key])
-    return _timeline(home, *(text for (text,) in found))
+def timelines(db: Backend, devices: Sequence[tuple[bytes, str]]) -> list[Timeline]:
+    """Of each link key and home."""
+    query = "SELECT document FROM deployment_rows WHERE link_key = ?"
+    found = zip(devices, db.each(query, [device[:1] for device in devices]), strict=True)
+    return [_timeline(home, *(text for (text,) in rows)) for (_, home), rows in found]
 
 
 # Every delivery asks twice, and the answer hardly ever changes.
@@ -51,7 +54,7 @@ def _news(db: Backend, dated: list[Dated]) -> list[Dated]:
 
 def _record(shelves: Shelves, news: list[Dated]) -> None:
     db, device = shelves.db, news[0].deployment
-    before = timeline(db, device.link_key, device.home)
+    (before,) = timelines(db, [(device.link_key, device.home)])
     for one, _, rank in news:
         key = one.link_key, one.subject
         db.execute("DELETE FROM deployment_rows WHERE link_key = ? AND subject = ?", key)
@@ -63,7 +66,7 @@ def _record(shelves: Shelves, news: list[Dated]) -> None:
                 *(int(one.is_cancelled), msgspec.json.encode(one).decode()),
             ),
         )
-    after = timeline(db, device.link_key, device.home)
+    (after,) = timelines(db, [(device.link_key, device.home)])
     for station in sorted({span.place.station for span in (*before.spans, *after.spans)}):
         shelves.hold(station)
     for one, stamp_us, _ in news:
@@ -96,7 +99,9 @@ def _move(
         shelves.make_room(rows)
         shelves.remove(source, seqs, rows.times_us)
         stream = shelves.stream(device.node, token, target, device.link_key)
-        arrivals.shelve(shelves, stream, seqs, rows, to.cause.position if to.cause else None)
+        arrivals.shelve(shelves, [Lot(stream, seqs, rows)])
+        if to.cause and to.cause.position:
+            shelves.place(stream.station_id, to.cause.position)
     if times_us:
         shelves.sum_again(source.station_id, min(times_us), max(times_us) + 1)
         _drop_if_empty(db, source)

@@ -11,7 +11,7 @@ from p2pgrid.model.rows import PERIOD, Floats, Ints, Rows, Table
 from p2pgrid.model.times import HOUR_US, iso
 from p2pgrid.warehouse import amendments, rivalry, schema
 from p2pgrid.warehouse.amendments import Correction
-from p2pgrid.warehouse.shelves import Shelves, Stream
+from p2pgrid.warehouse.shelves import Lot, Shelves, Stream
 
 
 class Importer:
@@ -95,7 +95,7 @@ class Importer:
             new = amendments.amended(rows if is_new.all() else rows[is_new], corrections)
             shelves.check_whole(stream.station_id, int(new.times_us[0]))
             shelves.make_room(new)
-            shelves.add(stream, seqs[is_new], new)
+            shelves.add([Lot(stream, seqs[is_new], new)])
         self.counts["added"] += int(is_new.sum())
         self.counts["updated"] += int(is_updated.sum())
         self.counts["unchanged"] += int((~is_new & ~is_updated).sum())

@@ -140,10 +140,7 @@ class Shelves:
             [(*position, station_id, *position) for station_id, position in positions.items()],
         )
 
-    def add(self, stream: Stream, seqs: Ints, rows: Rows) -> None:
-        self.add_all([Lot(stream, seqs, rows)])
-
-    def add_all(self, lots: list[Lot]) -> None:
+    def add(self, lots: list[Lot]) -> None:
         by_columns = defaultdict(list)
         for lot in lots:
             by_columns[_kinds(lot.rows)].append(lot)

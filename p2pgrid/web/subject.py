@@ -34,10 +34,10 @@ class Subject(NamedTuple):
         return any(folder and (folder / paths.SYNTHETIC).exists() for folder in folders)
 
 
-def find(source: str, grid: Path | None) -> Subject:
+def find(source: str, grid: Path | None, *, is_live: bool = True) -> Subject:
     if grid and not (grid / paths.GRID_SETTINGS).exists():
         raise UserError(f"--grid: {grid} is not the folder of a grid, a node or an operator")
-    named, warehouse = locate(source, Path()), resolve(source, may_be_new=True)
+    named, warehouse = locate(source, Path()), resolve(source, may_be_new=is_live)
     if isinstance(named, Path) and (named / paths.GRID_SETTINGS).exists():
         grid = grid or named  # Its warehouse may be down or not yet made, which the page will say.
     elif isinstance(warehouse, Path) and not is_sqlite(warehouse):
