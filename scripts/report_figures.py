@@ -1,4 +1,4 @@
-"""The figures in docs/report.md: a report's time and size, and its table against a plain recount.
+"""The figures in docs/report.md: a report's size, and its table against a plain recount.
 
     python scripts/report_figures.py DATA/london_laqn
 
@@ -7,11 +7,9 @@ The folder holds hourly.parquet and stations.csv. The recount shares no code wit
 
 import csv
 import math
-import resource
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from datetime import datetime, timedelta
 from fractions import Fraction
@@ -138,13 +136,8 @@ def main(folder):
         out, table = Path(scratch, "report.html"), Path(scratch, "yearly.csv")
         command = [sys.executable, "-m", "p2pgrid", "report", folder / "hourly.parquet", "-o", out]
         command += ["--stations", folder / "stations.csv", "--reference", "all", "--csv", table]
-        began = time.monotonic()
         subprocess.run(command, check=True, capture_output=True)
-        wall_s, used = time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
-        print(
-            f"{wall_s:.1f} s, {used.ru_utime + used.ru_stime:.1f} s of CPU, "
-            f"{used.ru_maxrss / 1024:.0f} MiB, a file of {out.stat().st_size / 1e6:.1f} MB"
-        )
+        print(f"A file of {out.stat().st_size / 1e6:.1f} MB")
         expected = recount(folder / "hourly.parquet")
         wrong = differences(table, expected)
     figures = sum(map(len, expected.values()))

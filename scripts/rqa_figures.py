@@ -26,7 +26,7 @@ POLLUTANTS = "co", "no", "no2", "so2", "pm10", "pm25"
 SIX = "rec", "det", "mean_line", "entropy", "lam", "trapping_time"
 # The peers leave out a pair at exactly the radius, so this lies between the data's rounded steps.
 TIMED = {"dim": 3, "delay": 1, "radius": 10.1, "norm": "euclidean"}
-RADII = ("--radius", 5), ("--radius-sd", 1), ("--rate", 0.05)
+RADII = {"radius": 5}, {"radius_sd": 1}, {"rate": 0.05}
 
 
 def by_p2pgrid(x, **settings):
@@ -146,63 +146,21 @@ def agreement(data, peer):
     print("  largest differences:", *(f"{n} {d:.1e}" for n, d in zip(SIX, worst, strict=True)))
 
 
-def command(*arguments):
-    """Its rows, and what it cost."""
-    words = [sys.executable, "-m", "p2pgrid", "rqa", *map(str, arguments), "--json"]
-    timed = ["/usr/bin/time", "-f", "%e %U %S %M", *words]
-    finished = subprocess.run(timed, capture_output=True, text=True, check=True)
-    wall, user, system, peak_kib = map(float, finished.stderr.split()[-4:])
-    cost = f"{wall:.1f} s, {user + system:.1f} s of CPU, {peak_kib / 1024:.0f} MiB"
-    return pd.DataFrame(json.loads(finished.stdout)["rows"]), cost
-
-
-def memory(data, folder):
-    values = six_years(data)["no2"].to_numpy()
-    for copies in (1, 10):
-        times = pd.date_range("1960", periods=copies * len(values), freq="h", tz="UTC")
-        table = pd.DataFrame({"time": times, "station": "A", "no2": np.tile(values, copies)})
-        table.to_parquet(path := folder / "repeated.parquet")
-        given = "--dim", 3, "--delay", 1, "--radius", TIMED["radius"]
-        for options in (given, (), ("--plot", folder / "plot.png")):
-            label = " ".join(map(str, options)) or "defaults"
-            print(f"{len(table):,} points, {label}: {command(path, *options)[1]}", flush=True)
-
-
-def cores(data, repeats):
+def study(data):
     from p2pgrid.analysis import rqa_table
 
-    table, fixed = six_years(data), {"pollutants": "no2", "dim": 5, "delay": 6}
+    table = six_years(data)
     warnings.simplefilter("ignore")
-    rqa_table(table[:999])
-    windows = ({"window": window, "step": "3d", **fixed} for window in ("7d", "30d", "120d"))
-    for asked in ({"by": "month"}, *windows):
-        seconds = {threads: [] for threads in (1, os.cpu_count())}
-        for threads in list(seconds) * repeats:
-            start = time.perf_counter()
-            rqa_table(table, **asked, threads=threads)
-            seconds[threads].append(time.perf_counter() - start)
-        print(
-            asked, *(f"threads {n}: {peers.spread(taken, '.2f')} s" for n, taken in seconds.items())
-        )
-
-
-def study(data, folder):
-    from p2pgrid.analysis import rqa_table
-
-    options = "--from", "2005-01-01", "--until", "2011-01-01", "--by", "month"
-    options += "--pollutant", ",".join(POLLUTANTS), "--box-plot", folder / "study.png"
     print("Medians of the months that have half their data.")
     for radius in RADII:
-        rows, cost = command(data / BLOOMSBURY, *options, *radius)
-        print(f"The study with {radius[0]} {radius[1]}: {cost}\n{medians(rows)}", flush=True)
-    table = six_years(data)
+        rows = rqa_table(table, pollutants=POLLUTANTS, by="month", **radius)
+        print(f"The study with {radius}:\n{medians(rows)}", flush=True)
     for name in POLLUTANTS:
         shares = table[name].value_counts(normalize=True)
         print(f"{name}: sd {table[name].std():.2f}, three values make {shares.iloc[:3].sum():.0%}")
     # It was measured in whole ppb, which are 2.66 µg/m³.
     spread_out = table["so2"] + np.random.default_rng(0).uniform(-1.33, 1.33, len(table))
     both = table.assign(so2_unrounded=spread_out)
-    warnings.simplefilter("ignore")
     for radius in (2, 5):
         rows = rqa_table(
             both, pollutants=["so2", "so2_unrounded"], by="month", dim=6, delay=18, radius=radius
@@ -220,7 +178,7 @@ def medians(rows):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--only", choices=["speed", "agreement", "memory", "cores", "study"])
+    parser.add_argument("--only", choices=["speed", "agreement", "study"])
     parser.add_argument("--peers", type=Path, metavar="VENV")
     parser.add_argument("--repeats", type=int, default=5)
     asked = parser.parse_args()
@@ -231,9 +189,5 @@ if __name__ == "__main__":
             agreement(asked.data, peer)
         if asked.only in (None, "speed"):
             speed(asked.data, peer, asked.repeats)
-        if asked.only in (None, "memory"):
-            memory(asked.data, Path(scratch))
-        if asked.only in (None, "cores"):
-            cores(asked.data, asked.repeats)
         if asked.only in (None, "study"):
-            study(asked.data, Path(scratch))
+            study(asked.data)

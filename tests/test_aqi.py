@@ -142,6 +142,32 @@ def test_a_publishers_daily_means_serve_for_particles_only():
     assert set(days["lacking"]) == {"no2 o3 so2 pm25"}
 
 
+def test_running_means_are_of_hourly_means_that_leave_out_flagged_values():
+    halves = series("30min", o3=[0, 20] * 8 + [900] * 2, o3_flag=[None] * 16 + ["imputed"] * 2)
+    assert running_means(halves[::-1], "O3", 8)["o3"].tolist() == [10] * 5
+    with pytest.raises(UserError, match="hours is a whole number"):
+        running_means(halves, "o3", 0)
+
+
+def test_a_direction_by_any_name_is_not_averaged_as_a_number():
+    frame = series(wind_direction=[350, 10] * 12, ws=2)
+    assert read(frame, average="1h")["wind_direction"].tolist() == [350, 10] * 12
+    assert read(frame, average="1d")["wind_direction"].isna().all()
+
+
+@pytest.mark.parametrize("average", ["1h", "1d", "1w"])
+def test_means_are_the_same_however_the_readings_are_parted(average, monkeypatch):
+    values = np.random.default_rng(0).random(2016)
+    published = series("D", "B", no2=values[:14], period_s=86_400)
+    published["time"] += pd.Timedelta(hours=11)
+    frame = pd.concat([series("10min", "C", no2=values), series(no2=values[:336]), published])
+    whole = read(frame, average=average, start="2024-03-01", capture=0)
+    monkeypatch.setattr("p2pgrid.source._ROWS_AT_ONCE", 101)
+    monkeypatch.setattr("p2pgrid.analysis.means._ROWS_PER_STATION", 50)
+    pd.testing.assert_frame_equal(read(frame, average=average, capture=0), whole)
+    assert whole["station"][:2].tolist() == ["A", "C" if average == "1h" else "B"]
+
+
 @pytest.fixture(scope="module")
 def aberdeen(real_data):
     path = real_data / "formats/openair/ABD_2015.RData"

@@ -87,6 +87,17 @@ def test_it_fits_the_values_before_an_earlier_calibration_and_leaves_out_flagged
     assert [len(calibrations.read(path, station)) for station in ("park", "kerb")] == [1, 0]
 
 
+def test_a_publishers_daily_means_stay_out_of_the_hours(tmp_path):
+    days = HOURS[::24]
+    found = made_up(
+        tmp_path,
+        time=HOURS.append(days),
+        pm25=np.append(2 * TRUTH, np.full(len(days), 90)),
+        period_s=np.repeat([np.nan, 86_400], [len(HOURS), len(days)]),
+    )
+    assert found["slope"] == 0.5
+
+
 @pytest.mark.parametrize(
     ("values", "objection"),
     [

@@ -139,7 +139,7 @@ def test_a_file_has_baselines_and_says_that_it_has_no_windows(town):
     assert found.clouds.empty
     assert "has no stored windows" in output("patterns", town / "air.parquet")
     assert "No cloud recurs" in analysis.patterns(town / "grid", start="2030-01-01").note
-    assert "is not a time zone" in error_line("patterns", town / "grid", "--clock", "Mars")
+    assert "is no zone" in error_line("patterns", town / "grid", "--clock", "Mars")
     assert "tolerance cannot be 0.0" in error_line("patterns", town / "grid", "--tolerance", 0)
 
 

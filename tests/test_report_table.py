@@ -173,6 +173,12 @@ def test_what_moves_is_in_no_table_and_a_stray_receiver_loses_only_its_hours():
     assert found.days["no2_concentration"].max() == 10
 
 
+def test_an_hour_away_costs_no_whole_day_where_rows_state_their_period():
+    table = hourly(hours=300, at=LONDON, pm10=60.0, period_s=3600.0)
+    table.loc[5, "lat"] += 0.01
+    assert picked(only_row(table), "hours", "uk_day_exceedances") == (299, 12)
+
+
 @pytest.mark.parametrize("first", [(0, 0), LONDON])
 def test_a_site_is_where_its_fixes_usually_are_unless_a_list_places_it(first, tmp_path):
     table = hourly(hours=300, at=(55.86, -4.26), pm10=19.0)

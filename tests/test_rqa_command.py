@@ -147,7 +147,7 @@ def test_cross_recurrence_pairs_quantities_stations_and_sources(city):
         ({"by": "week"}, "month or year"),
         ({"by": "month", "window": "1w"}, "not both"),
         ({"step": "1d"}, "needs --window"),
-        ({"window": "1M"}, "--window: '1M' is not a duration"),
+        ({"window": "1M"}, "--window: 1M could be minutes or months"),
         ({"window": 100}, "a duration as text"),
         ({"average": "15m"}, "no two values in a row"),
         ({"window": "99w"}, "too short for a window"),

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 from p2pgrid.agent import keys, paths
 from p2pgrid.analysis import colocation, series
 from p2pgrid.model import flags
-from p2pgrid.model.datasets import FileOptions, Selection
+from p2pgrid.model.datasets import FileOptions
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.quantities import canonical, unit
-from p2pgrid.model.rows import Rows, Table
 from p2pgrid.model.units import GASES, from_ppb
 from p2pgrid.sensors import calibrations
 from p2pgrid.sensors.naming import standard
@@ -48,10 +47,14 @@ def calibrate(request: Request, tell: Callable[[str], None]) -> dict[str, Any]:
         raise UserError("name the quantity's own column: its value before calibration is used")
     out = request.out / calibrations.FILE_NAME if request.out.is_dir() else request.out
     calibrations.read(out)  # A file that cannot be added to is better found before the work.
-    ours, theirs = (
-        _gather(request, quantity, side, tell, read)
-        for side, read in zip(sides, (series.uncalibrated, flags.usable), strict=True)
-    )
+    sources = {text: Source(text, request.options, tell) for text in (s.source for s in sides)}
+
+    def gathered(side: Side) -> series.Series:
+        asked = side.column or quantity, side.station, request.period_us, side.shift_us
+        found = series.gather(sources[side.source], *asked, is_raw=side is request.sensor)
+        return found._replace(means=from_ppb(quantity, found.means)) if side.is_ppb else found
+
+    ours, theirs = map(gathered, sides)
     fit = colocation.fit(ours, theirs, request.period_us, request.held_out)
     since = request.since or datetime.now(UTC).replace(microsecond=0)
     # A file that names no station is called by its own name, which says nothing of a node.
@@ -81,14 +84,3 @@ def calibrate(request: Request, tell: Callable[[str], None]) -> dict[str, Any]:
         "since": since.isoformat(),
         "written": None if fit.objection else str(out),
     }
-
-
-def _gather(
-    request: Request, quantity: str, side: Side, tell: Callable[[str], None], read: series.Reader
-) -> series.Series:
-    source = Source(side.source, request.options, tell)
-    parts = source.tables(Selection())
-    tables = (Table(s, Rows(r.times_us + side.shift_us, r.columns)) for s, r in parts)
-    column = side.column or quantity
-    found = series.gather(tables, source.name, column, side.station, request.period_us, read)
-    return found._replace(means=from_ppb(quantity, found.means)) if side.is_ppb else found

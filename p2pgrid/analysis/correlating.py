@@ -1,26 +1,27 @@
 """`correlate`: which series are set against which, over what periods and at what lags."""
 
+import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from p2pgrid.analysis import frames, lagged, tracks
+from p2pgrid.analysis import frames, lagged, timing, tracks
+from p2pgrid.analysis.readings import is_bearing
 from p2pgrid.analysis.tracks import Track
 from p2pgrid.model.datasets import Selection
-from p2pgrid.model.errors import UserError
+from p2pgrid.model.errors import UserError, some
 from p2pgrid.model.nodes import Position
 from p2pgrid.model.quantities import POLLUTANTS
-from p2pgrid.model.sums import BEARINGS, HOUR_S
-from p2pgrid.model.times import SECOND_US, duration_us
+from p2pgrid.model.times import HOUR_US
 from p2pgrid.source import Source
 
 _DAY_H, _WEEK_H = 24, 168
 _MOST_LAGS = 1000
 # Periods beyond those shared, from which a series' usual value is still taken.
 _MARGIN_DAYS, _MARGIN_PERIODS = 14, 4
-_BEARINGS = (*BEARINGS, "wdir", "winddir", "winddirection")
 
 
 class Question(NamedTuple):
@@ -84,13 +85,13 @@ def answer(
     if empty := [name for name in names if not offers[name]]:
         where = f" at {question.with_station}" if chosen else ""
         raise UserError(f"{other.name} has no usable {empty[0]}{where} in the time asked for")
-    places = [_positions(source), _positions(other)]
+    positions = functools.cache(_positions)
     rows, problems = [], []
     ours = tracks.read(source, selection, pollutants, ())
     for track in sorted(ours, key=lambda track: track.station):
         for offered in offers.values():
             try:
-                partner, pairing = _partner(track, offered, *places)
+                partner, pairing = _partner(track, offered, map(positions, (source, other)))
                 if source is not other or partner[:2] != track[:2]:
                     rows += _rows(track, partner, "chosen" if chosen else pairing, question)
             except _UnpairedError as problem:
@@ -102,10 +103,6 @@ def answer(
     return pd.DataFrame(rows).round(4)
 
 
-def is_bearing(name: str) -> bool:
-    return "".join(filter(str.isalpha, name.lower())) in _BEARINGS
-
-
 class _UnpairedError(Exception):
     """One pair cannot be correlated. Others still may be."""
 
@@ -115,20 +112,21 @@ def _positions(source: Source) -> dict[str, Position]:
 
 
 def _partner(
-    track: Track, offered: list[Track], ours: dict[str, Position], theirs: dict[str, Position]
+    track: Track, offered: list[Track], places: Iterable[dict[str, Position]]
 ) -> tuple[Track, str]:
     for partner in offered:
         if partner.station.casefold() == track.station.casefold():
             return partner, "same station"
     if len(offered) == 1:
         return offered[0], "only station"
+    ours, theirs = places
     if track.station in ours and all(partner.station in theirs for partner in offered):
         here = ours[track.station]
         return min(offered, key=lambda partner: here.metres_to(theirs[partner.station])), "nearest"
-    some = ", ".join(partner.station for partner in offered[:5])
+    listed = some([partner.station for partner in offered], 5)
     raise _UnpairedError(
         f"{track.station} has no {offered[0].name}, and {len(offered)} other stations have "
-        f"({some}): choose one with --with-station"
+        f"({listed}): choose one with --with-station"
     )
 
 
@@ -147,7 +145,7 @@ def _rows(track: Track, partner: Track, pairing: str, question: Question) -> lis
                 f"and at least {lagged.LEAST_PAIRS} are needed"
             )
         for one, values in ((partner, theirs), (track, ours)):
-            if lagged.is_constant(values):
+            if lagged.is_constant(values[~np.isnan(values)]):
                 raise _UnpairedError(f"{_called(one)} is constant, so it has no correlation")
         raise _UnpairedError(f"one of {both} is constant in the periods that they share")
     # Unadjusted, the strongest lag would often be the one that lines up two daily cycles.
@@ -191,10 +189,7 @@ def _max_lag(asked: str | int | None, step_h: int) -> int:
 
 
 def _hours(option: str, text: str) -> int:
-    try:
-        hours, rest = divmod(duration_us(text.strip().lower()), HOUR_S * SECOND_US)
-    except ValueError:
-        hours, rest = 0, 1
+    hours, rest = divmod(timing.length_us(option, text), HOUR_US)
     if rest:
         raise UserError(f"{option}: {text!r} is not whole hours, days or weeks, as 6h, 1d or 2w")
     return hours
@@ -205,8 +200,7 @@ def _called(track: Track) -> str:
 
 
 def _duration(hours: int) -> str:
-    size, unit = next(u for u in ((_WEEK_H, "w"), (_DAY_H, "d"), (1, "h")) if not hours % u[0])
-    return f"{hours // size}{unit}"
+    return timing.duration_text(hours * HOUR_US)
 
 
 def _timing(pollutant: str, name: str, lag_h: int) -> str:

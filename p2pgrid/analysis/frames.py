@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from p2pgrid.analysis import means
+from p2pgrid.analysis import means, timing
 from p2pgrid.files import toml
 from p2pgrid.model.datasets import FileOptions, Selection, Station
 from p2pgrid.model.errors import UserError, describe
@@ -36,23 +37,29 @@ class FrameSource(Source):
         columns: dict[str, Column] = {
             str(name): values.to_numpy(np.float64, na_value=np.nan)
             if pd.api.types.is_numeric_dtype(values)
-            else np.where(values.isna(), np.array(None), values.astype("str").to_numpy(object))
+            else _texts(values)
             for name, values in frame.drop(columns=["time", "station"]).items()
         }
         try:
             if pd.api.types.is_numeric_dtype(frame["time"]):
                 raise ValueError("they are numbers")
-            times = pd.to_datetime(frame["time"], utc=True, format="ISO8601").dt.as_unit("us")
+            times = pd.to_datetime(frame["time"], utc=True, format="ISO8601")
         except (ValueError, TypeError) as error:
             raise UserError("the table's times must be datetimes or ISO 8601 text") from error
         if times.isna().any() or frame["station"].isna().any():
             raise UserError("the table has a row with no time or no station")
-        rows = Rows(np.asarray(times.astype("int64"), np.int64), columns)
+        rows = Rows(timing.times_us(times), columns)
         self.name, self.is_warehouse = "the table", False
-        self._table = Table(frame["station"].astype("str").to_numpy(object), rows)
+        self._table = Table(_texts(frame["station"]), rows)
 
     def _read_file(self) -> tuple[Table, dict[str, Station]]:
         return self._table, {}
+
+
+def _texts(values: "pd.Series[Any]") -> NDArray[np.object_]:
+    """Equal cells share one string, and a missing one is None."""
+    which, distinct = pd.factorize(values.astype("str"))
+    return np.array([*distinct, None], object)[which]
 
 
 def opened(source: Readable, **options: Any) -> Source:
@@ -84,7 +91,20 @@ class FileNote(UserWarning):
 def to_frame(tables: Iterable[Table]) -> pd.DataFrame:
     stations, rows = Table.join(list(tables))
     time = pd.to_datetime(rows.times_us, unit="us", utc=True).as_unit("us")
-    return pd.DataFrame({"time": time, "station": pd.array(stations, "str"), **rows.columns})
+    keys = {"time": time, "station": pd.array(stations, "str")}
+    return pd.DataFrame(keys | rows.columns, copy=False)
+
+
+def hourly(source: Source, selection: Selection) -> pd.DataFrame:
+    return to_frame(means.tables(source, selection, "1h"))
+
+
+def averaged(
+    source: Source, selection: Selection, averages: Sequence[str]
+) -> dict[str, pd.DataFrame]:
+    """Tidy tables by their `average`, as for `means.together`."""
+    parts = zip(*means.together(source, selection, averages), strict=True)
+    return dict(zip(averages, map(to_frame, parts), strict=True))
 
 
 def listed(names: str | Sequence[str]) -> tuple[str, ...]:
@@ -127,11 +147,3 @@ def read(
     if average:
         return to_frame(means.marked_tables(source, selection, average, capture, warn))
     return to_frame(source.tables(selection))
-
-
-def tables(
-    source: Source, selection: Selection, average: str | None, capture: float = ENOUGH_CAPTURE
-) -> Iterator[Table]:
-    return (
-        means.tables(source, selection, average, capture) if average else source.tables(selection)
-    )

@@ -14,7 +14,6 @@ from p2pgrid.model.rows import Column, Rows, Table
 from p2pgrid.source import Source
 
 WITH_IMPUTED = "_with_imputed"
-_KEYS = ["time", "station"]
 
 
 def both_ways(
@@ -22,16 +21,17 @@ def both_ways(
 ) -> pd.DataFrame:
     """The measured index's columns stay as they are, and the others are named as imputed."""
     pollutants = list(means["1h"].filter(standard.pollutants).columns)
-    parts = source.tables(selection._replace(quantities=tuple(pollutants)))
+    having = tuple(name + flags.FLAG for name in pollutants)
+    parts = source.tables(selection._replace(quantities=tuple(pollutants), having=having))
     imputed = frames.to_frame(_only_imputed(part, pollutants) for part in parts)
     if not len(imputed):
         raise UserError(
             f"{source.name} holds no imputed values there. "
             "Run p2pgrid impute first, and give aqi the table that it writes"
         )
-    filled = dict(means, **{"1h": _under(means["1h"], imputed)})
+    filled = dict(means, **{"1h": indexing.filled(means["1h"], imputed)})
     if "1d" in means:
-        filled["1d"] = _under(means["1d"], indexing.daily_means(filled["1h"], pollutants))
+        filled["1d"] = indexing.filled(means["1d"], indexing.daily_means(filled["1h"], pollutants))
     fuller = indexing.daily_index(standard, filled)
     days = indexing.daily_index(standard, means, among=filled)
     concentrations = [name + indexing.CONCENTRATION for name in standard.pollutants]
@@ -50,7 +50,3 @@ def _only_imputed(table: Table, pollutants: list[str]) -> Table:
     }
     is_kept = np.flatnonzero(~np.isnan(list(columns.values())).all(axis=0))
     return Table(stations[is_kept], Rows(rows.times_us, columns)[is_kept])
-
-
-def _under(measured: pd.DataFrame, imputed: pd.DataFrame) -> pd.DataFrame:
-    return measured.set_index(_KEYS).combine_first(imputed.groupby(_KEYS).mean()).reset_index()

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from p2pgrid.analysis import frames, index_imputed, indexing
+from p2pgrid.analysis import frames, index_imputed, indexing, timing
 from p2pgrid.model import indices
 from p2pgrid.model.datasets import Selection
 from p2pgrid.model.errors import UserError
@@ -38,39 +37,39 @@ def of_source(
     source: Source, standard: indices.Standard, selection: Selection, imputed: bool = False
 ) -> pd.DataFrame:
     """Days that the selection's times cut through are taken whole."""
-    means = read_means(source, standard, selection)
+    means = _read_means(source, standard, selection)
     if imputed:
         days = index_imputed.both_ways(source, standard, _wider(selection), means)
     else:
         days = indexing.daily_index(standard, means)
-    starts_us = days["date"].dt.as_unit("us").astype("int64")
+    starts_us = timing.times_us(days["date"])
     is_asked = (starts_us + DAY_US > selection.start_us) & (starts_us < selection.end_us)
     if not is_asked.any():
         raise UserError(
             f"{source.name} has no valid mean that the {standard.title} uses, "
             "at the stations and times asked for"
         )
-    return days.iloc[np.flatnonzero(is_asked)].reset_index(drop=True)
+    return days[is_asked].reset_index(drop=True)
 
 
-def read_means(
+def _read_means(
     source: Source, standard: indices.Standard, selection: Selection
 ) -> dict[str, pd.DataFrame]:
     held = source.quantities()
     scales = [scale for scale in standard.scales if scale.pollutant in held]
     if not scales:
         raise UserError(f"{source.name} has none of {', '.join(standard.pollutants)}")
-    # Every pollutant's hours, so that a day with too few still has a row that says so.
-    wanted = {"1h": {scale.pollutant for scale in scales}}
+    wanted: dict[str, list[str]] = {}
     for scale in scales:
-        wanted.setdefault(indexing.basis(scale.averaging), set()).add(scale.pollutant)
-    wider = _wider(selection)
-    return {
-        average: frames.to_frame(
-            frames.tables(source, wider._replace(quantities=tuple(sorted(names))), average)
-        )
-        for average, names in wanted.items()
-    }
+        wanted.setdefault(indexing.basis(scale.averaging), []).append(scale.pollutant)
+    # Every pollutant's hours, so that a day with too few still has a row that says so.
+    every = _wider(selection)._replace(quantities=tuple(scale.pollutant for scale in scales))
+    found = frames.averaged(source, every, ["1h", "1d"] if "1d" in wanted else ["1h"])
+    if "1d" in wanted:
+        found["1d"] = found["1d"].filter(["time", "station", *wanted["1d"]])
+    if "15m" in wanted:
+        found |= frames.averaged(source, every._replace(quantities=tuple(wanted["15m"])), ["15m"])
+    return found
 
 
 def _wider(selection: Selection) -> Selection:

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from p2pgrid.analysis.running import running_means
+from p2pgrid.analysis import running
 from p2pgrid.model.index_values import index_of
-from p2pgrid.model.indices import Averaging, Scale, Standard
+from p2pgrid.model.indices import DAQI, Averaging, Scale, Standard
+from p2pgrid.model.rows import Floats
 from p2pgrid.model.sums import ENOUGH_CAPTURE
 
 CONCENTRATION = "_concentration"
@@ -24,6 +25,14 @@ def daily_means(hourly: pd.DataFrame, pollutants: list[str]) -> pd.DataFrame:
     """For a table of hourly means that is no source's."""
     days = hourly.groupby([hourly["time"].dt.floor("D"), "station"])[pollutants]
     return days.mean().where(days.count() >= ENOUGH_CAPTURE * _MEANS_A_DAY["1h"]).reset_index()
+
+
+def filled(means: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
+    """A tidy table in order of time, with the others' values where it has none."""
+    keys = ["time", "station"]
+    return (
+        means.set_index(keys).combine_first(others.groupby(keys).mean()).sort_index().reset_index()
+    )
 
 
 def daily_index(
@@ -55,6 +64,25 @@ def daily_index(
     return pd.DataFrame(columns).reset_index()
 
 
+def daqi_of_hours(pollutant: str, hours: Floats) -> Floats:
+    """One pollutant's own index for each day, from an unbroken run of whole days' hourly means."""
+    indices = [np.full(len(hours) // 24, np.nan)]
+    for scale in DAQI.scales:
+        if scale.pollutant == pollutant and scale.averaging != "15m":
+            means = running.of_run(hours, _RUNNING_HOURS) if scale.averaging == "8h" else hours
+            days = peaks(means, scale.least_means)
+            if scale.averaging == "1d":
+                days = running.of_run(hours, 24)[23::24]
+            indices.append(index_of(scale, days, DAQI.truncates))
+    return np.asarray(np.fmax.reduce(indices))
+
+
+def peaks(hours: Floats, least: float) -> Floats:
+    """Each day's highest, if it has that many values."""
+    days = hours.reshape(-1, 24)
+    return np.where((~np.isnan(days)).sum(axis=1) >= least, np.fmax.reduce(days, 1), np.nan)
+
+
 def _dated(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(date=table["time"].dt.tz_convert(None).dt.floor("D"))
 
@@ -68,8 +96,8 @@ def _pollutant(
     standard: Standard, name: str, means: Mapping[str, pd.DataFrame], rows: pd.MultiIndex
 ) -> pd.DataFrame:
     scales = [scale for scale in standard.scales if scale.pollutant == name]
-    peaks = [_daily_peaks(scale, means, rows) for scale in scales]
-    highest = np.array([peak["max"].to_numpy(np.float64) for peak in peaks])
+    found = [_daily_peaks(scale, means, rows) for scale in scales]
+    highest = np.array([days["max"].to_numpy(np.float64) for days in found])
     indices = np.array(
         [
             index_of(scale, row, standard.truncates)
@@ -79,7 +107,7 @@ def _pollutant(
     chosen = np.nan_to_num(indices, nan=-1).argmax(axis=0), np.arange(len(rows))
     is_known = ~np.isnan(indices[chosen])
     # A pollutant's first scale is the one that is meant to cover the day.
-    is_whole = peaks[0]["count"] >= ENOUGH_CAPTURE * _MEANS_A_DAY[scales[0].averaging]
+    is_whole = found[0]["count"] >= ENOUGH_CAPTURE * _MEANS_A_DAY[scales[0].averaging]
     mean = np.where(is_known, highest[chosen], np.nan)
     columns = {"index": indices[chosen], "mean": mean, "is_partial": is_known & ~is_whole}
     return pd.DataFrame(columns, rows)
@@ -93,11 +121,11 @@ def _daily_peaks(
         return pd.DataFrame({"max": np.nan, "count": 0}, rows)
     table = table[["time", "station", name]].dropna()
     if scale.averaging.startswith("8h"):
-        table = running_means(table, name, _RUNNING_HOURS)
+        table = running.of_table(table, name, _RUNNING_HOURS)
     if scale.averaging == "8h-ahead":
         table["time"] -= pd.Timedelta(hours=_RUNNING_HOURS - 1)
-    peaks = _dated(table).groupby(["date", "station"])[name].agg(["max", "count"])
-    return peaks[peaks["count"] >= scale.least_means].reindex(rows)
+    days = _dated(table).groupby(["date", "station"])[name].agg(["max", "count"])
+    return days[days["count"] >= scale.least_means].reindex(rows)
 
 
 def names(is_named: pd.DataFrame) -> "pd.Series[str]":

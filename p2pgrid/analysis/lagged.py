@@ -49,9 +49,12 @@ def correlations(pollutant: Floats, other: Values, step_h: int, max_lag: int) ->
     return lags
 
 
-def is_constant(values: Values) -> bool:
-    known = values[~np.isnan(values)]
-    return not len(known) or bool(np.abs(known - known[0]).max() <= _NOISE * np.abs(known[0]))
+def is_constant(known: Values) -> bool:
+    if not len(known):
+        return True
+    noise = _NOISE * np.abs(known[0])
+    # The last value nearly always settles it.
+    return bool(np.abs(known[-1] - known[0]) <= noise and np.abs(known - known[0]).max() <= noise)
 
 
 def _pairs(pollutant: Values, other: Values, lag: int) -> tuple[Ints, Ints]:

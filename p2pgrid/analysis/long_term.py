@@ -3,17 +3,15 @@
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-from zoneinfo import ZoneInfo
 
 import pandas as pd
 
 from p2pgrid.analysis import baselines, frames, recurring
 from p2pgrid.files import toml
+from p2pgrid.files.clock import zone_named
 from p2pgrid.model.datasets import Selection
-from p2pgrid.model.errors import UserError
 from p2pgrid.model.settings import PatternSettings
 from p2pgrid.source import Source
-from p2pgrid.warehouse.reader import reading
 
 
 class Patterns(NamedTuple):
@@ -65,11 +63,8 @@ def answer(
     zone: str,
     tell: Callable[[str], None],
 ) -> Patterns:
-    try:
-        ZoneInfo(zone)
-    except (KeyError, ValueError, OSError):
-        raise UserError(f"{zone!r} is not a time zone such as Europe/London") from None
-    usual = baselines.by_hour_of_week(frames.to_frame(frames.tables(source, selection, "1h")), zone)
+    zone_named(zone, "--clock")
+    usual = baselines.by_hour_of_week(frames.hourly(source, selection), zone)
     rows, note = _clouds(source, selection, settings, zone, tell)
     return Patterns(usual, pd.DataFrame(rows), None if rows else note)
 
@@ -82,13 +77,7 @@ def _clouds(
     tell: Callable[[str], None],
 ) -> tuple[list[dict[str, Any]], str]:
     """The rows, and what to say if there are none."""
-    windows = []
-    if source.is_warehouse:
-        with reading(source.place) as warehouse:
-            bases = warehouse.bases()
-            windows = warehouse.windows(bases[0], selection.start_us) if bases else []
-        if len(bases) > 1:
-            tell("Windows found under other [clouds] settings than the latest are left out.")
+    windows = recurring.stored_windows(source, selection, tell)
     if not windows:
         return [], (
             f"{source.name} has no stored windows, so it has no recurring clouds. A grid stores "

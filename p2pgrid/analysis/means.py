@@ -1,42 +1,59 @@
 """Means over fixed UTC periods, with data capture. Longer ones are means of the valid hours."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from p2pgrid.analysis import movement
+from p2pgrid.analysis import movement, timing
+from p2pgrid.analysis.readings import is_bearing
 from p2pgrid.model import sums
-from p2pgrid.model.datasets import Selection
+from p2pgrid.model.datasets import CONTEXT, Selection
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.rows import PERIOD, Column, Rows, Table
 from p2pgrid.model.sums import HOUR_S, Sums
-from p2pgrid.model.times import A_MONDAY_US, SECOND_US, duration_us
+from p2pgrid.model.times import A_MONDAY_US, DAY_US, SECOND_US
 from p2pgrid.source import Source
 from p2pgrid.warehouse.reader import reading
 
 _KEYS = ["starts_us", "station", "quantity"]
-_ENTRIES_AT_ONCE = 1_000_000
+_ENTRIES_AT_ONCE = 250_000
+# Summing has a cost for each station, which fewer rows than this would not repay.
+_ROWS_PER_STATION = 1000
 _BITS = [1 << bit for bit in range(5)]
 
 
-class _Names(NamedTuple):
+class _Entries(NamedTuple):
+    """All the sums of some whole periods. Stations and quantities are places in the lists."""
+
+    sums: pd.DataFrame
     stations: list[str]
     quantities: list[str]
 
 
-def tables(source: Source, selection: Selection, average: str, capture: float) -> Iterator[Table]:
-    """Periods that the selection's times cut through are taken whole."""
+def tables(
+    source: Source, selection: Selection, average: str, capture: float = sums.ENOUGH_CAPTURE
+) -> Iterator[Table]:
+    """In order of time. Periods that the selection's times cut through are taken whole."""
+    return (table for (table,) in together(source, selection, [average], capture))
+
+
+def together(
+    source: Source,
+    selection: Selection,
+    averages: Sequence[str],
+    capture: float = sums.ENOUGH_CAPTURE,
+) -> Iterator[list[Table]]:
+    """From one pass. If there are several, each is whole hours and divides the last."""
     if not 0 <= capture <= 1:
         raise UserError(f"capture is a share from 0 to 1, such as 0.75, not {capture}")
-    period_us = _period_us(average)
-    selection, period_s = whole_periods(selection, period_us), period_us // SECOND_US
-    if source.is_warehouse and period_s >= HOUR_S:
-        yield from _from_stored_sums(source, selection, period_s, capture)
-    else:
-        yield from _from_readings(source.tables(selection), period_s, capture)
+    periods_s = [_period_us(average) // SECOND_US for average in averages]
+    selection = whole_periods(selection, periods_s[-1] * SECOND_US)
+    read = _stored if source.is_warehouse and periods_s[0] >= HOUR_S else _summed
+    for entries in read(source, selection, periods_s[-1]):
+        yield [_table(entries, period_s, capture) for period_s in periods_s]
 
 
 def marked_tables(
@@ -57,97 +74,115 @@ def whole_periods(selection: Selection, period_us: int) -> Selection:
 
 
 def _period_us(average: str) -> int:
-    if average.strip().endswith("M"):
-        raise UserError(f"{average} could be minutes or months: write m, or days such as 30d")
-    try:
-        period_us = duration_us(average.strip().lower())
-    except ValueError as error:
-        raise UserError(f"the average: {error}") from error
+    period_us = timing.length_us("--average", average)
     period_s = period_us // SECOND_US
     if period_s % HOUR_S and HOUR_S % period_s:
         raise UserError(f"an average of {average} must divide an hour, or be whole hours")
     return period_us
 
 
-def _from_stored_sums(
-    source: Source, selection: Selection, period_s: int, capture: float
-) -> Iterator[Table]:
+def _stored(source: Source, selection: Selection, period_s: int) -> Iterator[_Entries]:
     with reading(source.place) as warehouse:
         selection.check(source.name, list(warehouse.stations()), warehouse.columns())
         summed, period_us = warehouse.summed(selection), period_s * SECOND_US
-        names = _Names(sorted(summed.stations.values()), list(summed.quantities.values()))
-        station_ids = pd.Index(sorted(summed.stations, key=summed.stations.__getitem__))
         first_us, last_us = summed.span_us() or (0, 0)
         start_us = _floor(max(first_us, selection.start_us), period_us)
         end_us = min(_floor(last_us, period_us) + period_us, selection.end_us)
-        hours = _ENTRIES_AT_ONCE // max(1, len(names.stations) * len(names.quantities))
+        hours = _ENTRIES_AT_ONCE // max(1, len(summed.stations) * len(summed.quantities))
         step_us = max(1, hours * HOUR_S // period_s) * period_us
         for at_us in range(start_us, max(end_us, start_us + 1), step_us):
             found = summed.between(at_us, min(at_us + step_us, end_us)).T
             stations, quantities, starts_s, periods_s, _, counts, marks = found.astype(np.int64)
-            entries = _entries(
-                station_ids.get_indexer(pd.Index(stations)),
+            found_sums = _framed(
+                pd.Index(summed.stations.keys()).get_indexer(pd.Index(stations)),
                 pd.Index(summed.quantities.keys()).get_indexer(pd.Index(quantities)),
                 *(starts_s * SECOND_US, periods_s, found[4], counts, marks),
             )
-            yield _table(entries, names, period_s, capture)
+            yield _Entries(found_sums, [*summed.stations.values()], [*summed.quantities.values()])
 
 
-def _from_readings(parts: Iterable[Table], period_s: int, capture: float) -> Iterator[Table]:
-    held, names = [], _Names([], [])
-    for table in parts:
-        names = _Names(sorted({*names.stations, *table.stations}), sums.measured(table.rows))
+def _summed(source: Source, selection: Selection, period_s: int) -> Iterator[_Entries]:
+    """Only the sums of periods that are still open are held."""
+    if selection.quantities and source.is_warehouse:
+        # So that the database passes over the other rows.
+        columns = (name for name in source.columns() if name not in CONTEXT)
+        selection = selection._replace(having=tuple(filter(selection.has_column, columns)))
+    numbers: dict[str, int] = {}
+    held, quantities = _framed(*[np.empty(0, np.int64)] * 7), []
+    for table in _pooled(source.tables(selection)):
+        quantities, columns_by_station = sums.measured(table.rows), []
         for station, rows in table.by_station().items():
-            held.append((station, sums.sum_up(rows, min(period_s, HOUR_S))))
-    numbers = {name: number for number, name in enumerate(names.stations)}
-    columns = [(np.full(len(part.counts), numbers[name]), *part[1:]) for name, part in held]
-    whole = map(np.concatenate, zip(*columns, strict=True)) if held else [np.empty(0, int)] * 7
-    yield _table(_merged(_entries(*whole)), names, period_s, capture)
+            own, number = sums.sum_up(rows, min(period_s, HOUR_S)), len(numbers)
+            number = numbers.setdefault(station, number)
+            columns_by_station.append((np.full(len(own.counts), number), *own[1:]))
+        if columns_by_station:
+            fresh = _framed(*map(np.concatenate, zip(*columns_by_station, strict=True)))
+            held = _joined(held, fresh)
+            # A publisher's day that is still to come may count as the UTC day that has begun.
+            open_us = _floor(int(table.rows.times_us[-1]) - DAY_US // 2, period_s * SECOND_US)
+            is_open = held["starts_us"] >= open_us
+            yield _Entries(held[~is_open], list(numbers), quantities)
+            held = held[is_open]
+    yield _Entries(held, list(numbers), quantities)
 
 
-def _entries(*columns: ArrayLike) -> pd.DataFrame:
-    return pd.DataFrame(dict(zip(["station", "quantity", *Sums._fields[2:]], columns, strict=True)))
+def _pooled(parts: Iterable[Table]) -> Iterator[Table]:
+    pool, stations = [], set[str]()
+    for part in parts:
+        pool.append(part)
+        stations.update(part.stations)
+        if sum(len(rows) for _, rows in pool) >= _ROWS_PER_STATION * len(stations):
+            yield Table.join(pool)
+            pool, stations = [], set()
+    if pool:
+        yield Table.join(pool)
+
+
+def _framed(*columns: ArrayLike) -> pd.DataFrame:
+    names = "station", "quantity", *Sums._fields[2:]
+    return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
 
 
 def _floor(time_us: int, period_us: int) -> int:
     return time_us - (time_us - A_MONDAY_US) % period_us
 
 
-def _merged(entries: pd.DataFrame) -> pd.DataFrame:
-    keys = [*_KEYS, "periods_s"]
-    # Only a period that lay across two parts is there twice.
-    is_split = entries.duplicated(keys, keep=False)
-    if not is_split.any():
-        return entries
-    split = entries[is_split].assign(**{f"bit{b}": entries["marks"] & b for b in _BITS})
-    how = {"totals": "sum", "counts": "sum"} | {f"bit{bit}": "max" for bit in _BITS}
-    joined = split.groupby(keys, as_index=False).agg(how)
-    joined["marks"] = sum(joined.pop(f"bit{bit}") for bit in _BITS)
-    return pd.concat([entries[~is_split], joined], ignore_index=True).astype(entries.dtypes)
+def _joined(earlier: pd.DataFrame, later: pd.DataFrame) -> pd.DataFrame:
+    """A period that lay across the two parts gets one entry."""
+    both = pd.concat([earlier, later], ignore_index=True)
+    is_near = both["starts_us"].between(later["starts_us"].min(), earlier["starts_us"].max())
+    near, keys = both[is_near], [*_KEYS, "periods_s"]
+    bits = {f"bit{bit}": near["marks"] & bit for bit in _BITS}
+    how = {"totals": "sum", "counts": "sum"} | dict.fromkeys(bits, "max")
+    merged = near.assign(**bits).groupby(keys, as_index=False).agg(how)
+    merged["marks"] = sum(map(merged.pop, bits))
+    return pd.concat([both[~is_near], merged], ignore_index=True)
 
 
-def _table(entries: pd.DataFrame, names: _Names, period_s: int, capture: float) -> Table:
-    base_s = min(period_s, HOUR_S)
-    is_bearing = np.isin(names.quantities, sums.BEARINGS)[entries["quantity"].to_numpy()]
-    entries = entries.assign(
-        mean=(entries["totals"] / entries["counts"]).mask(is_bearing & (entries["counts"] > 1)),
-        capture=sums.capture(entries["marks"].to_numpy(np.int64)),
+def _table(entries: _Entries, period_s: int, capture: float) -> Table:
+    found, base_s = entries.sums, min(period_s, HOUR_S)
+    is_angle = np.array(list(map(is_bearing, entries.quantities)), bool)[found["quantity"]]
+    found = found.assign(
+        mean=(found["totals"] / found["counts"]).mask(is_angle & (found["counts"] > 1)),
+        capture=sums.capture(found["marks"].to_numpy(np.int64)),
     )
-    found = entries[entries["periods_s"] == base_s]
     if period_s > base_s:
-        found = _coarsened(entries[~is_bearing], period_s)
-    found = found[found["capture"] >= capture]
-    codes, stations = found["station"].to_numpy(), names.stations
+        found = _coarsened(found[~is_angle], period_s)
+    else:
+        found = found[found["periods_s"] == base_s]
+    found = found.loc[found["capture"] >= capture, [*_KEYS, "mean"]]
+    stations, ranks = np.unique(np.array(entries.stations, object), return_inverse=True)
+    codes = ranks[found["station"]]
     periods, starts_us = pd.factorize(found["starts_us"], sort=True)
     rows, places = np.unique(periods * len(stations) + codes, return_inverse=True)
-    values = np.full((len(names.quantities), len(rows)), np.nan)
+    values = np.full((len(entries.quantities), len(rows)), np.nan)
     values[found["quantity"].to_numpy(), places] = found["mean"]
-    columns: dict[str, Column] = dict(zip(names.quantities, values, strict=True))
+    columns: dict[str, Column] = dict(zip(entries.quantities, values, strict=True))
     if period_s != HOUR_S:
         columns[PERIOD] = np.full(len(rows), float(period_s))
     periods, codes = np.divmod(rows, max(1, len(stations)))
     times_us = np.asarray(starts_us, np.int64)[periods]
-    return Table(np.asarray(stations, object)[codes], Rows(times_us, columns))
+    return Table(stations[codes], Rows(times_us, columns))
 
 
 def _coarsened(entries: pd.DataFrame, period_s: int) -> pd.DataFrame:

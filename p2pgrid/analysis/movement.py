@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,12 +32,13 @@ class Movement(NamedTuple):
     away: dict[str, Ints]
 
     def is_away(
-        self, stations: NDArray[np.object_], starts_us: Ints, period_us: int
+        self, stations: "NDArray[np.object_] | pd.Series[Any]", starts_us: Ints, period_us: int
     ) -> NDArray[np.bool_]:
         """For means over periods: whether the station was away in an hour that one touches."""
         found = np.zeros(len(stations), bool)
-        for station, hours in self.away.items():
-            own = np.flatnonzero(stations == station)
+        rows_of = pd.Series(found).groupby(pd.Index(stations)).indices if self.away else {}
+        for station in self.away.keys() & rows_of.keys():
+            own, hours = rows_of[station], self.away[station]
             firsts, lasts = starts_us[own] // HOUR_US, (starts_us[own] + period_us - 1) // HOUR_US
             found[own] = np.searchsorted(hours, firsts) < np.searchsorted(hours, lasts, "right")
         return found

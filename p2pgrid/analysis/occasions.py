@@ -10,13 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from p2pgrid.analysis.baselines import WEEKDAYS
-from p2pgrid.analysis.correlating import is_bearing
+from p2pgrid.analysis.readings import is_bearing
+from p2pgrid.analysis.timing import WEEKDAYS, on_clock
 from p2pgrid.model.rows import Ints
-from p2pgrid.model.sums import DAY_S, HOUR_S
-from p2pgrid.model.times import SECOND_US
+from p2pgrid.model.times import DAY_US, HOUR_US
 
-_HOUR_US, _DAY_US = HOUR_S * SECOND_US, DAY_S * SECOND_US
 _TURNS = 500
 _LEAST_LIFT = 1.1
 _LEAST_EFFECT = 0.3
@@ -44,13 +42,12 @@ class Occasions:
 
     def __init__(self, starts_us: Ints, length_us: int, zone: str, series: pd.DataFrame) -> None:
         self._length_us = length_us
-        self._firsts = starts_us // _HOUR_US
-        self._ends = (starts_us + length_us - 1) // _HOUR_US + 1
+        self._firsts = starts_us // HOUR_US
+        self._ends = (starts_us + length_us - 1) // HOUR_US + 1
         self._hours = self._covered(np.ones(len(starts_us), bool))
-        times = pd.to_datetime(self._hours * HOUR_S, unit="s", utc=True)
-        self._clock = times.tz_convert(zone).tz_localize(None)
+        self._clock = on_clock(self._hours, zone)
         self._dates = self._clock.normalize()
-        self._series = series.reindex(times)
+        self._series = series.reindex(pd.to_datetime(self._hours * HOUR_US, unit="us", utc=True))
 
     def _covered(self, chosen: NDArray[np.bool_]) -> Ints:
         firsts, ends = self._firsts[chosen], self._ends[chosen]
@@ -69,8 +66,8 @@ class Occasions:
         weekdays = days.groupby([mondays, dates.day_of_week]).mean()
         return {
             "days": int((days > 0).sum()),
-            "hours": _favoured(hours, 24, self._length_us // _HOUR_US),
-            "weekdays": [WEEKDAYS[d] for d in _favoured(weekdays, 7, self._length_us // _DAY_US)],
+            "hours": _favoured(hours, 24, self._length_us // HOUR_US),
+            "weekdays": [WEEKDAYS[d] for d in _favoured(weekdays, 7, self._length_us // DAY_US)],
         }
 
     def companions(self, chosen: NDArray[np.bool_]) -> list[dict[str, Any]]:
@@ -80,9 +77,8 @@ class Occasions:
             values = self._series[name].to_numpy()
             sides = [side & ~np.isnan(values) for side in (had, ~had)]
             days = [self._dates[side].nunique() for side in sides]
-            if min(days) < _LEAST_DAYS or np.allclose(
-                known := values[sides[0] | sides[1]], known[0]
-            ):
+            known = values[sides[0] | sides[1]]
+            if min(days) < _LEAST_DAYS or np.allclose(known, known[0]):
                 continue
             during, otherwise = (values[side].mean() for side in sides)
             effect = abs(during - otherwise) / known.std()

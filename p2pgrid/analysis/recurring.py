@@ -1,20 +1,21 @@
 """The clouds that recur among a warehouse's windows, each named and described."""
 
 from collections import Counter
-from datetime import datetime
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from p2pgrid.analysis import baselines, frames, occasions
-from p2pgrid.analysis.correlating import is_bearing
+from p2pgrid.analysis.readings import is_bearing
+from p2pgrid.analysis.timing import WEEKDAYS
 from p2pgrid.mining.patterns import founders, match
 from p2pgrid.model.datasets import Selection
 from p2pgrid.model.quantities import POLLUTANTS, level
 from p2pgrid.model.rows import Floats
 from p2pgrid.model.settings import PatternSettings
-from p2pgrid.model.times import duration_us, from_us, to_us
+from p2pgrid.model.times import duration_us, from_iso, from_us
 from p2pgrid.protocol import catalogue
 from p2pgrid.protocol.results import Cloud, WindowReport
 from p2pgrid.source import Source
@@ -32,6 +33,18 @@ class Recurring(NamedTuple):
     # The scaled centre of the cloud that founded it.
     example: Floats
     row: dict[str, Any]
+
+
+def stored_windows(
+    source: Source, selection: Selection, tell: Callable[[str], None]
+) -> list[WindowReport]:
+    """All that were found under the latest settings, with nodes from the selection's start."""
+    if not source.is_warehouse:
+        return []
+    with reading(source.place) as warehouse:
+        if len(bases := warehouse.bases()) > 1:
+            tell("Windows found under other [clouds] settings than the latest are left out.")
+        return warehouse.windows(bases[0], selection.start_us) if bases else []
 
 
 def publishable(source: Source, basis: bytes, settings: PatternSettings) -> catalogue.Catalogue:
@@ -58,12 +71,12 @@ def _usual_weeks(source: Source, last: WindowReport) -> dict[str, list[float | N
     features = tuple(name for name in source.quantities() if name in last.features)
     if not features:
         return {}
-    recent = Selection(_us(last.end) - _BASELINE_US, _us(last.end), quantities=features)
-    hourly = frames.to_frame(frames.tables(source, recent, "1h")).assign(station="")
+    recent = Selection(from_iso(last.end) - _BASELINE_US, from_iso(last.end), quantities=features)
+    hourly = frames.hourly(source, recent).assign(station="")
     weeks: dict[str, list[float | None]] = {}
     for row in baselines.by_hour_of_week(hourly, "UTC").to_dict("records"):
         week = weeks.setdefault(row["quantity"], [None] * catalogue.HOURS_A_WEEK)
-        hour = 24 * baselines.WEEKDAYS.index(row["weekday"]) + row["hour"]
+        hour = 24 * WEEKDAYS.index(row["weekday"]) + row["hour"]
         week[hour] = float(np.clip(row["median"], -1e18, 1e18))
     return weeks
 
@@ -81,8 +94,8 @@ def find(
     if not clouds:
         return []
     features, scale = windows[0].features, np.array(windows[0].scale)
-    starts_us = np.array([_us(window.start) for window in windows])
-    length_us = _us(windows[0].end) - int(starts_us[0])
+    starts_us = np.array([from_iso(window.start) for window in windows])
+    length_us = from_iso(windows[0].end) - int(starts_us[0])
     places = np.repeat(np.arange(len(windows)), [len(window.clouds) for window in windows])
     centres = np.array([cloud.centre for cloud in clouds], float) / scale
     firsts = founders(centres, starts_us[places] // length_us, settings.tolerance, settings.windows)
@@ -121,10 +134,6 @@ def find(
     return sorted(found, key=lambda one: -one.row["windows"])
 
 
-def _us(time: str) -> int:
-    return to_us(datetime.fromisoformat(time))
-
-
 def _names(examples: Floats, starts_us: list[int], features: list[str]) -> list[str]:
     """From the founder alone: its worst feature and its date, and a number if those are taken."""
     names, taken = [], Counter[str]()
@@ -141,8 +150,7 @@ def _other_series(source: Source, span: Selection, features: list[str]) -> pd.Da
     names = tuple(name for name in source.quantities() if name not in {*POLLUTANTS, *features})
     if not names:
         return pd.DataFrame()
-    hourly = frames.to_frame(frames.tables(source, span._replace(quantities=names), "1h"))
-    return occasions.grid_wide(hourly)
+    return occasions.grid_wide(frames.hourly(source, span._replace(quantities=names)))
 
 
 def _nodes(sightings: list[tuple[int, Cloud]]) -> dict[str, float]:

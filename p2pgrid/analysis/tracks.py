@@ -8,19 +8,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from p2pgrid.analysis import frames
-from p2pgrid.model import flags
+from p2pgrid.analysis import frames, readings, timing
 from p2pgrid.model.datasets import Selection
-from p2pgrid.model.errors import UserError
-from p2pgrid.model.rows import MAX_MAGNITUDE, PERIOD, UNDATED, Ints, Rows, Table, is_text
+from p2pgrid.model.rows import PERIOD, Ints, Rows, Table, is_text
 from p2pgrid.model.sums import ENOUGH_CAPTURE, HOUR_S
-from p2pgrid.model.times import A_MONDAY_US, HOUR_US
+from p2pgrid.model.times import HOUR_US
 from p2pgrid.source import Source
 
 # Real numbers, or for a bearing complex ones, whose mean is the mean of unit vectors.
 Values = NDArray[Any]
 
-_FIRST_MONDAY_H = A_MONDAY_US // HOUR_US
 # With more readings an hour than this, an hour's mean must have enough capture.
 _FEW_READINGS = 2
 # Opposite winds leave a vector too short to point anywhere.
@@ -49,13 +46,12 @@ def read(
         for name in parts:
             if name in bearings:
                 table = _in_degrees(table, name)
-            if table.rows.texts(name).any():
-                raise UserError(f"{source.name} has text in {name}, where numbers are needed")
+            readings.check_numbers(table.rows, name, source.name)
             parts[name].append(_hourly_totals(table, name, name in bearings))
 
     @functools.cache
-    def valid_hours() -> pd.DataFrame:
-        return frames.to_frame(frames.tables(source, selection, "1h"))
+    def valid_hours() -> dict[Any, pd.DataFrame]:
+        return dict(list(frames.hourly(source, selection).groupby("station")))
 
     tracks = []
     for name, totals in parts.items():
@@ -67,9 +63,11 @@ def read(
             if usual_count > _FEW_READINGS and name in bearings:
                 means = means[hours["count"] >= ENOUGH_CAPTURE * usual_count]
             elif usual_count > _FEW_READINGS and stated_h == 1:
-                valid = valid_hours()
-                times = valid.loc[(valid["station"] == station) & valid[name].notna(), "time"]
-                means = means[means.index.isin(times.astype("int64") // HOUR_US)]
+                valid = valid_hours().get(station)
+                times_us = (
+                    [] if valid is None else timing.times_us(valid["time"][valid[name].notna()])
+                )
+                means = means[(means.index * HOUR_US).isin(times_us)]
             starts_h = means.index.to_numpy(np.int64)
             step_h = stated_h if stated_h > 1 else _usual_gap_h(hours.index.to_numpy(np.int64))
             if len(means):
@@ -89,20 +87,20 @@ def _in_degrees(table: Table, name: str) -> Table:
 
 def _hourly_totals(table: Table, name: str, is_bearing: bool) -> pd.DataFrame:
     stations, rows = table
-    values = flags.usable(rows, name)
-    is_usable = (np.abs(values) < MAX_MAGNITUDE) & (rows.numbers(UNDATED) != 1)
+    values = readings.counted(rows, name)
+    is_usable = ~np.isnan(values)
     if is_bearing:
         # Weather services write 990 or 999 for a wind with no direction.
         is_usable &= np.abs(values) <= 360
     stated_h = np.nan_to_num(rows.numbers(PERIOD)[is_usable] / HOUR_S).clip(1, 2**20)
-    readings = {
+    kept = {
         "station": stations[is_usable],
         "stated_h": stated_h.round().astype(np.int64),
         "start_h": rows.times_us[is_usable] // HOUR_US,
         "total": np.exp(1j * np.radians(values[is_usable])) if is_bearing else values[is_usable],
         "count": 1,
     }
-    return pd.DataFrame(readings).groupby(["station", "stated_h", "start_h"], as_index=False).sum()
+    return pd.DataFrame(kept).groupby(["station", "stated_h", "start_h"], as_index=False).sum()
 
 
 def _commonest(numbers: Ints) -> int:
@@ -121,7 +119,7 @@ def aligned(tracks: Sequence[Track], step_h: int, margin: int) -> list[Values]:
     The run covers the time that all share, and `margin` periods on either side.
     """
     phases = (_commonest(t.starts_h % step_h) for t in tracks if t.step_h == step_h)
-    origin_h = next(phases, _FIRST_MONDAY_H)
+    origin_h = next(phases, timing.A_MONDAY_H)
     # Each goes where its middle is, so a day that summer time moves by an hour stays that day.
     periods = [(t.starts_h + (t.step_h - 1) // 2 - origin_h) // step_h for t in tracks]
     first = max(p[0] for p in periods) - margin

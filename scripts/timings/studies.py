@@ -4,7 +4,7 @@ The input is the Beijing sites' hourly means of six pollutants and the weather. 
 a month (4,320 rows), usual is 12 for a year (105,120) and tenfold is 60 for two years (1,051,200).
 Sites past the twelfth are copies, moved east and in time.
 
-What takes one series has Bloomsbury's NO2 for a month, three years and thirty years, and
+What takes one series has Bloomsbury's NO2 for a month, two years and twenty years, and
 `calibrate` fits a synthetic sensor to it. `patterns GRID` has 30, 300 and 3,000 stored windows.
 """
 
@@ -20,8 +20,8 @@ from p2pgrid import analysis
 # Sites and days of the network, days of the one series, and windows.
 SHAPES = {
     "small": (6, 30, 30, 30),
-    "usual": (12, 365, 1095, 300),
-    "tenfold": (60, 730, 10_950, 3000),
+    "usual": (12, 365, 730, 300),
+    "tenfold": (60, 730, 7300, 3000),
 }
 BLOOMSBURY = "london_long/bloomsbury_1992_2025.parquet"
 

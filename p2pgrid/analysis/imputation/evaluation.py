@@ -13,8 +13,8 @@ from p2pgrid.analysis.imputation.methods import Methods
 from p2pgrid.analysis.imputation.network import Estimate, Mask, Network, Singles
 from p2pgrid.analysis.imputation.question import Progress, Question, Tell
 from p2pgrid.model.errors import UserError, some
-from p2pgrid.model.indices import DAQI
 from p2pgrid.model.rows import Floats, Ints
+from p2pgrid.model.times import HOUR_US
 
 ALL_SITES, NO_SITE_TYPE = "all", "not given"
 
@@ -119,27 +119,12 @@ def _errors(truth: Singles, estimate: Estimate, is_scored: Mask) -> dict[str, fl
 
 def _daily(pollutant: str, times_us: Ints, series: Singles) -> Floats:
     """The pollutant's own DAQI, for each series and each day of the hours."""
-    times = pd.to_datetime(times_us, unit="us", utc=True)
-    dates = times.tz_convert(None).floor("D").unique()
-    scales = tuple(scale for scale in DAQI.scales if scale.pollutant == pollutant)
-    if not scales or np.isnan(series).all():
-        return np.full((len(series), len(dates)), np.nan)
-    names = [str(row) for row in range(len(series))]
-    hourly = pd.DataFrame(
-        {
-            "time": times[np.tile(np.arange(len(times)), len(series))],
-            "station": pd.Series(names, dtype="str").repeat(len(times)).array,
-            pollutant: series.ravel().astype(np.float64),
-        }
-    )
-    means = {"1h": hourly}
-    if scales[0].averaging == "1d":
-        means = {"1d": indexing.daily_means(hourly, [pollutant])}
-    days = indexing.daily_index(DAQI._replace(scales=scales), means)
-    found = np.full((len(series), len(dates)), np.nan)
-    cells = days["station"].astype(int), dates.get_indexer(pd.Index(days["date"]))
-    found[cells] = days["index"].to_numpy(np.float64, na_value=np.nan)
-    return found
+    days, hours = np.divmod(times_us // HOUR_US, 24)
+    # The day after a spell keeps its running means out of the next spell.
+    dates = np.union1d(days, days + 1)
+    runs = np.full((len(series), 24 * len(dates)), np.nan)
+    runs[:, 24 * np.searchsorted(dates, days) + hours] = series
+    return np.array([indexing.daqi_of_hours(pollutant, run) for run in runs])
 
 
 def _agreement(true: Floats, found: Floats) -> float:

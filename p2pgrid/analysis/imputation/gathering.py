@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from p2pgrid.analysis import frames, means, movement, places
+from p2pgrid.analysis import means, movement, places
 from p2pgrid.analysis.imputation.network import LEAST_DONORS, Network, Panel, Singles
 from p2pgrid.analysis.imputation.question import Question, Tell
 from p2pgrid.model.datasets import Selection, Station
@@ -54,7 +54,7 @@ def gather(
     asked = Selection(stations=question.at).has_station
     if question.at and (moving := min(filter(asked, moved.mobile), default=None)):
         raise UserError(f"{moving} moves, so there is no one place to impute for")
-    names, rows = _in_place(Table.join(list(frames.tables(source, selection, "1h"))), moved, tell)
+    names, rows = _in_place(Table.join(list(means.tables(source, selection, "1h"))), moved, tell)
     if not len(rows):
         raise UserError(
             f"{source.name} has no valid hourly mean at a fixed site in the times asked for"

@@ -9,8 +9,9 @@ from p2pgrid.analysis.recurrence import cores, embedding, measures
 from p2pgrid.analysis.recurrence.matrix import Matrix
 from p2pgrid.analysis.recurrence.pictures import Picture, picture_of
 from p2pgrid.analysis.recurrence.settings import Settings, UnfitError
-from p2pgrid.analysis.recurrence.spacing import Regular, duration_text
+from p2pgrid.analysis.recurrence.spacing import Regular
 from p2pgrid.analysis.recurrence.subjects import Subject, called
+from p2pgrid.analysis.timing import duration_text
 from p2pgrid.model.times import iso
 
 # Up to this many steps, a period is quick enough to be one thread's task.

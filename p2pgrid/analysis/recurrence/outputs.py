@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from p2pgrid.analysis.recurrence.study import Answer
+from p2pgrid.analysis.timing import times_us
 from p2pgrid.files import pictures, results
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.times import iso
@@ -48,5 +49,6 @@ def records(answer: Answer) -> list[dict[str, Any]]:
 
 
 def _with_text_times(table: pd.DataFrame) -> pd.DataFrame:
-    times = {name: table[name].dt.as_unit("us").astype("int64") for name in ("start", "end")}
-    return table.assign(**{name: column.map(iso) for name, column in times.items()})
+    return table.assign(
+        **{n: list(map(iso, times_us(table[n]).tolist())) for n in ("start", "end")}
+    )

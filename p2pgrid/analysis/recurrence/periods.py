@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from p2pgrid.analysis.timing import length_us
 from p2pgrid.model.errors import UserError
-from p2pgrid.model.times import duration_us
 
 _UNITS = {"month": "M", "year": "Y"}
 _MOST_WINDOWS = 20_000
@@ -48,14 +48,4 @@ class Division(NamedTuple):
 
     def _lengths_us(self) -> tuple[int, int]:
         assert self.window
-        return _length_us("--window", self.window), _length_us("--step", self.step or self.window)
-
-
-def _length_us(option: str, text: str) -> int:
-    if not isinstance(text, str):
-        raise UserError(f"{option} is a duration as text, such as '30d', not {text!r}")
-    try:
-        # A capital M is left to fail, since it may mean months.
-        return duration_us(text.strip() if "M" in text else text.strip().lower())
-    except ValueError as error:
-        raise UserError(f"{option}: {error}") from error
+        return length_us("--window", self.window), length_us("--step", self.step or self.window)

@@ -14,7 +14,7 @@ from matplotlib.ticker import PercentFormatter
 
 from p2pgrid.analysis.recurrence.measures import MEASURES
 from p2pgrid.analysis.recurrence.pictures import Picture
-from p2pgrid.analysis.recurrence.spacing import duration_text
+from p2pgrid.analysis.timing import duration_text
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.quantities import label
 from p2pgrid.model.times import DAY_US

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from p2pgrid.analysis.recurrence.settings import UnfitError
+from p2pgrid.analysis.timing import duration_text
 from p2pgrid.model.rows import Floats, Ints
-from p2pgrid.model.sums import DAY_S, HOUR_S
-from p2pgrid.model.times import DAY_US, SECOND_US, iso
+from p2pgrid.model.times import DAY_US, HOUR_US, SECOND_US, iso
 
 # Held at once, however they are then divided.
 MOST_READINGS = 20_000_000
@@ -33,13 +33,6 @@ class Regular(NamedTuple):
     def between(self, start_us: int, end_us: int) -> "Regular":
         first, last = max(0, self.place(start_us)), max(0, self.place(end_us))
         return Regular(self.start_us + first * self.step_us, self.step_us, self.values[first:last])
-
-
-def duration_text(length_us: int) -> str:
-    for size_s, unit in ((DAY_S, "d"), (HOUR_S, "h"), (60, "m")):
-        if not length_us % (size_s * SECOND_US):
-            return f"{length_us // (size_s * SECOND_US)}{unit}"
-    return f"{length_us / SECOND_US:.10g}s"
 
 
 def regular(times_us: Ints, values: Floats, step_us: int | None = None) -> Regular:
@@ -79,8 +72,8 @@ def regular(times_us: Ints, values: Floats, step_us: int | None = None) -> Regul
 def _remedy(step_us: int) -> str:
     if step_us >= _MONTH_US:
         return "months and years differ in length, so give rqa() a plain array, with NaN for gaps"
-    hours = max(1, round(step_us / SECOND_US / HOUR_S))
-    return _AVERAGE.replace("1h", duration_text(hours * HOUR_S * SECOND_US))
+    hours = max(1, round(step_us / HOUR_US))
+    return _AVERAGE.replace("1h", duration_text(hours * HOUR_US))
 
 
 def _usual_gap_us(times_us: Ints) -> int:

@@ -6,17 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow
 
-from p2pgrid.analysis import frames
-from p2pgrid.analysis.correlating import is_bearing
+from p2pgrid.analysis import means, timing
+from p2pgrid.analysis.readings import check_numbers, counted, is_bearing
 from p2pgrid.analysis.recurrence import spacing
 from p2pgrid.analysis.recurrence.settings import Settings, UnfitError
-from p2pgrid.model import flags
 from p2pgrid.model.datasets import Selection
-from p2pgrid.model.errors import UserError
+from p2pgrid.model.errors import UserError, some
 from p2pgrid.model.quantities import POLLUTANTS, label
-from p2pgrid.model.rows import MAX_MAGNITUDE, PERIOD, UNDATED, Floats, Ints
+from p2pgrid.model.rows import PERIOD, Floats, Ints
 from p2pgrid.model.sums import HOUR_S
-from p2pgrid.model.times import duration_us
 from p2pgrid.source import Source
 
 
@@ -90,7 +88,7 @@ def read(
             (choice.with_station,) if choice.with_station else () if other else selection.stations
         )
         theirs = _readings(there, selection._replace(stations=stations), offered, choice.average)
-    step_us = duration_us(choice.average.strip().lower()) if choice.average else None
+    step_us = timing.length_us("--average", choice.average) if choice.average else None
     subjects, itself = [], []
     for name in sorted(ours, key=lambda name: (name.station, quantities.index(name.quantity))):
         names, readings = [name], [ours.pop(name)]
@@ -117,8 +115,8 @@ def _partner(name: Name, quantity: str, theirs: dict[Name, _Readings], is_elsewh
     here = [offer for offer in offers if offer.station.casefold() == name.station.casefold()]
     if here or (is_elsewhere and len(offers) == 1):
         return (here or offers)[0]
-    some = ", ".join(offer.station for offer in offers[:5])
-    advice = f": choose one of {some} with --with-station" if offers else ""
+    listed = some([offer.station for offer in offers], 5)
+    advice = f": choose one of {listed} with --with-station" if offers else ""
     raise UnfitError(f"has no {label(quantity)} to be set against{advice}")
 
 
@@ -127,18 +125,19 @@ def _readings(
 ) -> dict[Name, _Readings]:
     if bearing := next(filter(is_bearing, quantities), None):
         raise UserError(f"{bearing} is a direction, where 359 is next to 0: use its sine or cosine")
+    if not quantities:
+        return {}
     found: dict[Name, _Readings] = {}
     total = 0
     selection = selection._replace(quantities=tuple(quantities))
-    for table in frames.tables(source, selection, average) if quantities else ():
+    for table in means.tables(source, selection, average) if average else source.tables(selection):
         for quantity in quantities:
-            if table.rows.texts(quantity).any():
-                raise UserError(f"{source.name} has text in {quantity}, where numbers are needed")
+            check_numbers(table.rows, quantity, source.name)
         for station, rows in table.by_station().items():
-            is_dated, periods_s = rows.numbers(UNDATED) != 1, rows.numbers(PERIOD)
+            periods_s = rows.numbers(PERIOD)
             for name in (Name(station, quantity) for quantity in quantities):
-                values = flags.usable(rows, name.quantity)
-                if (kept := is_dated & (np.abs(values) < MAX_MAGNITUDE)).any():
+                values = counted(rows, name.quantity)
+                if (kept := ~np.isnan(values)).any():
                     part = rows.times_us[kept], values[kept], periods_s[kept]
                     found.setdefault(name, []).append(part)
                     total += len(part[0])

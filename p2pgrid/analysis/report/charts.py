@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
-from p2pgrid.analysis.baselines import WEEKDAYS
 from p2pgrid.analysis.report import svg
 from p2pgrid.analysis.report.cycles import Curve, Cycles
 from p2pgrid.analysis.report.svg import BLUE, ORANGE, tag
 from p2pgrid.analysis.report.trends import Trend
+from p2pgrid.analysis.timing import WEEKDAYS
 from p2pgrid.model.rows import Floats
 
 _HEIGHT, _STEP = 200, 2

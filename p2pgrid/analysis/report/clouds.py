@@ -1,8 +1,7 @@
 """The clouds of the whole period: those that the grid stored, or else found from hourly means."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +14,9 @@ from p2pgrid.model.datasets import Selection
 from p2pgrid.model.quantities import POLLUTANTS
 from p2pgrid.model.rows import Floats
 from p2pgrid.model.settings import CloudSettings, PatternSettings
-from p2pgrid.model.times import to_us
+from p2pgrid.model.times import from_iso
 from p2pgrid.protocol.results import WindowReport, cloud_name
 from p2pgrid.source import Source
-from p2pgrid.warehouse.reader import reading
 
 _POINTS_FITTED = 40_000
 # A pollutant is a feature if it has this share of the best measured one's hours.
@@ -39,13 +37,13 @@ class Clouds(NamedTuple):
     recurring: list[dict[str, Any]]
 
 
-def stored(source: Source, selection: Selection, zone: str) -> Clouds | None:
+def stored(
+    source: Source, selection: Selection, zone: str, tell: Callable[[str], None]
+) -> Clouds | None:
     """None for some of the stations, since the grid's clouds are those of all."""
-    if not source.is_warehouse or selection.stations or selection.quantities:
+    if selection.stations or selection.quantities:
         return None
-    with reading(source.place) as warehouse:
-        bases = warehouse.bases()
-        every = warehouse.windows(bases[0], selection.start_us) if bases else []
+    every = recurring.stored_windows(source, selection, tell)
     windows = [window for window in every if _is_in(window, selection) and window.clouds]
     if not windows:
         return None
@@ -67,7 +65,7 @@ def stored(source: Source, selection: Selection, zone: str) -> Clouds | None:
 
 
 def _is_in(window: WindowReport, selection: Selection) -> bool:
-    return selection.start_us <= to_us(datetime.fromisoformat(window.start)) < selection.end_us
+    return selection.start_us <= from_iso(window.start) < selection.end_us
 
 
 def of_hours(hourly: pd.DataFrame, pollutants: Sequence[str]) -> Clouds | None:
@@ -77,14 +75,16 @@ def of_hours(hourly: pd.DataFrame, pollutants: Sequence[str]) -> Clouds | None:
     if not features:
         return None
     scale = [POLLUTANTS[name].scale for name in features]
-    hourly = hourly.dropna(subset=features, how="all")
-    points = hourly[features].to_numpy(np.float64) / scale
+    is_kept = hourly[features].notna().any(axis=1).to_numpy()
+    points = np.column_stack([hourly[name].to_numpy(np.float64)[is_kept] for name in features])
+    points /= scale
     rng = np.random.default_rng(0)
     sample = Pieces.of(points[rng.permutation(len(points))[:_POINTS_FITTED]])
     centres = clouds.fit(sample, clouds.search(sample, CloudSettings().k, rng))[0]
-    labels = kmeans.nearest(points, centres)
+    parts = np.array_split(points, 1 + len(points) // _POINTS_FITTED)
+    labels = np.concatenate([kmeans.nearest(part, centres) for part in parts])
     merged = kmeans.merge(Pieces.of(points), labels, len(centres))
-    which, stations = pd.factorize(hourly["station"])
+    which, stations = pd.factorize(hourly["station"][is_kept])
     hours = np.zeros((len(stations), len(centres)))
     np.add.at(hours, (which, labels), 1)
     return Clouds(

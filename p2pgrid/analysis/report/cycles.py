@@ -5,16 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy.special import stdtrit
 
 from p2pgrid.analysis.report.records import Record, new_year_h
-from p2pgrid.files.clock import zone_named
+from p2pgrid.analysis.timing import A_MONDAY_H, on_clock
 from p2pgrid.model.rows import Floats, Ints
-from p2pgrid.model.sums import HOUR_S
-from p2pgrid.model.times import A_MONDAY_US, HOUR_US
 
-_A_MONDAY_H = A_MONDAY_US // HOUR_US
 _LEAST_FOR_INTERVAL = 4
 
 
@@ -35,10 +31,7 @@ class Cycles(NamedTuple):
 @functools.lru_cache(maxsize=16)
 def _local_hours(years: range, zone: str) -> Ints:
     hours = np.arange(new_year_h(years.start), new_year_h(years.stop))
-    times = pd.to_datetime(hours * HOUR_S, unit="s", utc=True).tz_convert(
-        zone_named(zone, "--clock")
-    )
-    return np.asarray(times.tz_localize(None), "M8[h]").astype(np.int64)
+    return np.asarray(on_clock(hours, zone), "M8[h]").astype(np.int64)
 
 
 def of_records(records: Sequence[Record]) -> Cycles:
@@ -50,13 +43,13 @@ def of_records(records: Sequence[Record]) -> Cycles:
         if not len(hours)
         else [(hours // 24, hourly)]
     )
-    of_week = (hours - _A_MONDAY_H) % 168
+    of_week = (hours - A_MONDAY_H) % 168
     is_weekend = of_week >= 120
     return Cycles(
         _curve(of_week, hourly, 168),
         _curve(hours[~is_weekend] % 24, hourly[~is_weekend], 24),
         _curve(hours[is_weekend] % 24, hourly[is_weekend], 24),
-        _curve((days - _A_MONDAY_H // 24) % 7, daily, 7),
+        _curve((days - A_MONDAY_H // 24) % 7, daily, 7),
         _curve(days.astype("M8[D]").astype("M8[M]").astype(np.int64) % 12, daily, 12),
     )
 

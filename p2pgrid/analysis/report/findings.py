@@ -19,8 +19,7 @@ from p2pgrid.model import indices
 from p2pgrid.model.datasets import Selection
 from p2pgrid.model.errors import UserError, some
 from p2pgrid.model.quantities import POLLUTANTS, canonical
-from p2pgrid.model.sums import DAY_S
-from p2pgrid.model.times import SECOND_US
+from p2pgrid.model.times import DAY_US
 from p2pgrid.source import Source
 
 # The order of a council's report.
@@ -64,9 +63,7 @@ def gather(source: Source, question: Question, tell: Callable[[str], None]) -> F
     shown = named(asked.stations, source.name, stations) or set(stations)
     # A site's year is annualised with its neighbours, whether or not they are in the report.
     needed = shown | {n for n, known in stations.items() if sites.is_background(known.site_type)}
-    span = whole_periods(asked, DAY_S * SECOND_US)._replace(
-        stations=tuple(sorted(needed)), quantities=()
-    )
+    span = whole_periods(asked, DAY_US)._replace(stations=tuple(sorted(needed)), quantities=())
 
     moved = movement.find(source, span, stations, tell)
     mobile |= moved.mobile
@@ -87,7 +84,7 @@ def gather(source: Source, question: Question, tell: Callable[[str], None]) -> F
         average: table[table["station"].isin(shown - mobile)] for average, table in means.items()
     }
     with_records = list({record.site.name: record.site for record in own}.values())
-    found = clouds.stored(source, asked, [*with_records, *travellers][0].zone)
+    found = clouds.stored(source, asked, [*with_records, *travellers][0].zone, tell)
     if found is None and own:
         found = clouds.of_hours(
             means["1h"][records.is_during(means["1h"]["time"], span)], pollutants

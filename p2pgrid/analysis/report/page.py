@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from typing import Any, NamedTuple
@@ -127,6 +127,7 @@ class _Page:
             name: [year for year in findings.years if year.record.pollutant == name]
             for name in self.by_pollutant
         }
+        self.years_at = Counter((y.record.site.name, y.record.pollutant) for y in findings.years)
         self.year = summary.leading_year(findings.years)
         self.part_years = summary.part_years(findings.years)
         leading = [year for own in self.years.values() for year in own if year.year == self.year]

@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from p2pgrid.analysis import frames, indexing
+from p2pgrid.analysis import frames, indexing, running, timing
 from p2pgrid.analysis.movement import Movement
 from p2pgrid.analysis.report.sites import Site
-from p2pgrid.analysis.report.survey import Survey
-from p2pgrid.analysis.running import running_means
+from p2pgrid.analysis.report.survey import LOSING, Survey
 from p2pgrid.model import flags
 from p2pgrid.model.datasets import AWAY, Selection
 from p2pgrid.model.rows import PERIOD, Floats, Ints
@@ -21,8 +20,9 @@ from p2pgrid.source import Source
 
 # Why an hour does not count, besides a flag.
 OUTSIDE, MISSING = "outside", "missing"
-LOSSES = OUTSIDE, MISSING, *sorted(flags.EXCLUDING - {flags.DETAIL}), AWAY
+LOSSES = OUTSIDE, MISSING, *sorted(LOSING), AWAY
 _KEPT = -1
+_LEAST_HOURS = ENOUGH_CAPTURE * 24
 _RUNNING = "o3", "co"
 
 # Tidy tables by their `average`.
@@ -65,12 +65,8 @@ def year_of(hour: int) -> int:
 
 
 def is_during(times: "pd.Series[Any]", span: Selection) -> NDArray[np.bool_]:
-    times_us = np.asarray(times.dt.as_unit("us").astype("int64"))
+    times_us = timing.times_us(times)
     return (times_us >= span.start_us) & (times_us < span.end_us)
-
-
-def _times_us(table: pd.DataFrame) -> Ints:
-    return np.asarray(table["time"].astype("int64"), np.int64)
 
 
 def read_means(source: Source, selection: Selection, moved: Movement) -> Means:
@@ -78,21 +74,15 @@ def read_means(source: Source, selection: Selection, moved: Movement) -> Means:
     wider = selection._replace(
         start_us=selection.start_us - DAY_US, end_us=selection.end_us + DAY_US
     )
-    wanted = {"1h": wider}
-    # Without a publisher's own daily means, the hours give the days at a tenth of the cost.
-    if any(len(table.rows) for table in source.tables(wider._replace(having=(PERIOD,)))):
-        wanted["1d"] = wider
+    # Only a source with periods can have a publisher's own daily means.
+    means = frames.averaged(source, wider, ["1h", "1d"] if PERIOD in source.columns() else ["1h"])
     if "so2" in selection.quantities:
-        wanted["15m"] = wider._replace(quantities=("so2",))
-    means = {}
-    for average, part in wanted.items():
-        table = frames.to_frame(frames.tables(source, part, average))
-        stations, times_us = table["station"].to_numpy(object), _times_us(table)
-        means[average] = table[~moved.is_away(stations, times_us, duration_us(average))]
-    if "1d" not in means:
-        held = [name for name in selection.quantities if name in means["1h"]]
-        means["1d"] = indexing.daily_means(means["1h"], held)
-    return means
+        means |= frames.averaged(source, wider._replace(quantities=("so2",)), ["15m"])
+    for average, table in means.items():
+        times_us = timing.times_us(table["time"])
+        means[average] = table[~moved.is_away(table["station"], times_us, duration_us(average))]
+    days = indexing.daily_means(means["1h"], [n for n in selection.quantities if n in means["1h"]])
+    return means | {"1d": indexing.filled(days, means["1d"]) if "1d" in means else days}
 
 
 def of_sites(
@@ -122,9 +112,8 @@ def _record(
     def series(table: pd.DataFrame | None) -> tuple[Ints, Floats]:
         if table is None or pollutant not in table:
             return np.empty(0, np.int64), np.empty(0)
-        times_us = _times_us(table)
-        values = table[pollutant].to_numpy(np.float64)
-        is_kept = ~np.isnan(values) & is_during(table["time"], span)
+        times_us, values = timing.times_us(table["time"]), table[pollutant].to_numpy(np.float64)
+        is_kept = ~np.isnan(values) & (times_us >= span.start_us) & (times_us < span.end_us)
         return times_us[is_kept], values[is_kept]
 
     no_words = pd.Series([], np.empty(0, np.int64), "str")
@@ -149,14 +138,16 @@ def _record(
         return run(np.asarray(hours) * HOUR_US, np.asarray(values, np.float64), HOUR_US)
 
     hours, days = run(*hourly, HOUR_US), run(*daily, DAY_US)
-    is_published = ~np.isnan(days) & ~_is_whole_day(hours)
-    covered = np.where(is_published.repeat(24), days.repeat(24), hours)
+    is_published = ~np.isnan(days) & np.isnan(indexing.peaks(hours, _LEAST_HOURS))
+    covered = hours
+    if is_published.any():
+        covered = np.where(is_published.repeat(24), days.repeat(24), hours)
     quarters = peaks = np.empty(0)
     if pollutant == "so2":
         quarters = run(*series(means.get("15m")), HOUR_US // 4)
     if pollutant in _RUNNING and pollutant in means["1h"]:
-        running = run(*series(running_means(means["1h"], pollutant, 8)), HOUR_US)
-        peaks = np.where(_is_whole_day(running), np.fmax.reduce(running.reshape(-1, 24), 1), np.nan)
+        eights = run(*series(running.of_table(means["1h"], pollutant, 8)), HOUR_US)
+        peaks = indexing.peaks(eights, _LEAST_HOURS)
 
     is_valid = ~np.isnan(covered)
     losses = by_hour(flagged.index, pd.Index(LOSSES).get_indexer(pd.Index(flagged)))
@@ -174,10 +165,6 @@ def _record(
         losses.astype(np.int8),
         ratified.astype(np.float32),
     )
-
-
-def _is_whole_day(hours: Floats) -> NDArray[np.bool_]:
-    return np.asarray((~np.isnan(hours)).reshape(-1, 24).mean(axis=1) >= ENOUGH_CAPTURE)
 
 
 def capture(values: Floats) -> float:

@@ -13,7 +13,7 @@ from p2pgrid.model.times import HOUR_US
 from p2pgrid.source import Source
 
 # A thin link's details are stored beside their mean, so nothing is lost with them.
-_LOSSES = flags.EXCLUDING - {flags.DETAIL}
+LOSING = flags.EXCLUDING - {flags.DETAIL}
 _STATUSES = frozenset({flags.RATIFIED, flags.PROVISIONAL})
 _KEYS = ["station", "hour", "word"]
 
@@ -35,7 +35,7 @@ def take(source: Source, selection: Selection) -> Survey:
         is_dated = rows.numbers(UNDATED) != 1
         table = Table(stations[is_dated], rows[is_dated])
         for name in quantities:
-            flagged[name].append(_counts(table, name + flags.FLAG, _LOSSES))
+            flagged[name].append(_counts(table, name + flags.FLAG, LOSING))
             statuses[name].append(_counts(table, name + flags.STATUS, _STATUSES))
     return Survey(_commonest(flagged), _commonest(statuses))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from matplotlib import colormaps
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.ticker import MaxNLocator
@@ -17,19 +17,19 @@ _MOST_LABELS = 8
 
 def tag(name: str, content: object = None, **attributes: object) -> Markup:
     """Text is escaped. An underscore in an attribute's name stands for a hyphen."""
-    pairs = Markup().join(
-        Markup(' {}="{}"').format(key.rstrip("_").replace("_", "-"), _short(value))
+    pairs = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{_text(value)}"'
         for key, value in attributes.items()
         if value is not None
     )
     if content is None:
-        return Markup("<{}{}/>").format(name, pairs)
-    inside = Markup().join(content) if isinstance(content, list) else content
-    return Markup("<{0}{1}>{2}</{0}>").format(name, pairs, inside)
+        return Markup(f"<{name}{pairs}/>")
+    inside = "".join(map(escape, content)) if isinstance(content, list) else escape(content)
+    return Markup(f"<{name}{pairs}>{inside}</{name}>")
 
 
-def _short(value: object) -> object:
-    return f"{value:.1f}".removesuffix(".0") if isinstance(value, float) else value
+def _text(value: object) -> str:
+    return f"{value:.1f}".removesuffix(".0") if isinstance(value, float) else escape(value)
 
 
 def picture(parts: list[Markup], label: str, kind: str, box: str | None = None) -> Markup:

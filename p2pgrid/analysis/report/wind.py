@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
 from p2pgrid.analysis import tracks
-from p2pgrid.analysis.correlating import is_bearing
+from p2pgrid.analysis.readings import is_bearing
 from p2pgrid.analysis.report.records import Record
 from p2pgrid.analysis.report.sites import Site
 from p2pgrid.files.measures import fold
