@@ -50,6 +50,11 @@ def test_episodes_at_random_are_seldom_given_a_time_or_a_companion():
     assert claims <= 2
 
 
+def test_the_clock_may_be_an_offset():
+    occasions = Occasions(HOURS.as_unit("us").asi8, HOUR_US, "UTC+1", pd.DataFrame())
+    assert occasions.when(IS_RUSH)["hours"] == [8, 9, 10]
+
+
 def test_a_counter_that_is_down_is_not_a_quiet_road():
     rows = {"time": HOURS[[0, 0, 1]], "station": ["lane", "road", "lane"], "cars": [10, 1000, 10]}
     assert grid_wide(pd.DataFrame(rows))["cars"].nunique() == 1

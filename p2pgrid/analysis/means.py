@@ -110,20 +110,23 @@ def _summed(source: Source, selection: Selection, period_s: int) -> Iterator[_En
     numbers: dict[str, int] = {}
     held, quantities = _framed(*[np.empty(0, np.int64)] * 7), []
     for table in _pooled(source.tables(selection)):
-        quantities, columns_by_station = sums.measured(table.rows), []
-        for station, rows in table.by_station().items():
-            own, number = sums.sum_up(rows, min(period_s, HOUR_S)), len(numbers)
-            number = numbers.setdefault(station, number)
-            columns_by_station.append((np.full(len(own.counts), number), *own[1:]))
-        if columns_by_station:
-            fresh = _framed(*map(np.concatenate, zip(*columns_by_station, strict=True)))
-            held = _joined(held, fresh)
+        quantities = sums.measured(table.rows)
+        if len(table.rows):
+            held = _joined(held, _sums_of(table, min(period_s, HOUR_S), numbers))
             # A publisher's day that is still to come may count as the UTC day that has begun.
             open_us = _floor(int(table.rows.times_us[-1]) - DAY_US // 2, period_s * SECOND_US)
-            is_open = held["starts_us"] >= open_us
-            yield _Entries(held[~is_open], list(numbers), quantities)
-            held = held[is_open]
+            closed, held = held[held["starts_us"] < open_us], held[held["starts_us"] >= open_us]
+            yield _Entries(closed, list(numbers), quantities)
     yield _Entries(held, list(numbers), quantities)
+
+
+def _sums_of(table: Table, period_s: int, numbers: dict[str, int]) -> pd.DataFrame:
+    """A station that is new to `numbers` is added to them."""
+    parts = []
+    for station, rows in table.by_station().items():
+        own, number = sums.sum_up(rows, period_s), numbers.setdefault(station, len(numbers))
+        parts.append((np.full(len(own.counts), number), *own[1:]))
+    return _framed(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _pooled(parts: Iterable[Table]) -> Iterator[Table]:
@@ -152,11 +155,14 @@ def _joined(earlier: pd.DataFrame, later: pd.DataFrame) -> pd.DataFrame:
     both = pd.concat([earlier, later], ignore_index=True)
     is_near = both["starts_us"].between(later["starts_us"].min(), earlier["starts_us"].max())
     near, keys = both[is_near], [*_KEYS, "periods_s"]
+    if near.empty:
+        return both
+    both = both[~is_near]
     bits = {f"bit{bit}": near["marks"] & bit for bit in _BITS}
     how = {"totals": "sum", "counts": "sum"} | dict.fromkeys(bits, "max")
     merged = near.assign(**bits).groupby(keys, as_index=False).agg(how)
     merged["marks"] = sum(map(merged.pop, bits))
-    return pd.concat([both[~is_near], merged], ignore_index=True)
+    return pd.concat([both, merged], ignore_index=True)
 
 
 def _table(entries: _Entries, period_s: int, capture: float) -> Table:

@@ -33,7 +33,7 @@ def gather(
     """
     name = _column(source, column)
     parts: dict[str, list[tuple[ArrayLike, ...]]] = {}
-    gaps_us = []
+    gaps_us: list[int] = []
     chosen = Selection(
         stations=(station,) if station else (), quantities=(flags.quantity_of(name),)
     )
@@ -52,7 +52,7 @@ def gather(
                 totals, counts = np.bincount(which, values[is_kept]), np.bincount(which)
                 parts.setdefault(where, []).append((starts, totals, counts))
                 if len(steps_us := np.diff(np.unique(times_us))):
-                    gaps_us.append(np.median(steps_us))
+                    gaps_us.append(int(np.median(steps_us)))
     if not parts:
         at = f" at {station}" if station else ""
         raise UserError(f"{source.name} has no {column} values{at}, or only flagged ones")

@@ -15,7 +15,7 @@ A_MONDAY_H = A_MONDAY_US // HOUR_US
 
 
 def times_us(times: "pd.Series[Any]") -> Ints:
-    return np.asarray(times.dt.as_unit("us").astype("int64"), np.int64)
+    return times.to_numpy("M8[us]").view(np.int64)
 
 
 def on_clock(hours: Ints, zone: str) -> pd.DatetimeIndex:

@@ -50,8 +50,12 @@ def read(
             parts[name].append(_hourly_totals(table, name, name in bearings))
 
     @functools.cache
-    def valid_hours() -> dict[Any, pd.DataFrame]:
-        return dict(list(frames.hourly(source, selection).groupby("station")))
+    def valid_hours() -> dict[tuple[Any, Any], Ints]:
+        return {
+            (station, name): timing.times_us(rows["time"][rows[name].notna()]) // HOUR_US
+            for station, rows in frames.hourly(source, selection).groupby("station")
+            for name in rows.filter(names)
+        }
 
     tracks = []
     for name, totals in parts.items():
@@ -63,11 +67,7 @@ def read(
             if usual_count > _FEW_READINGS and name in bearings:
                 means = means[hours["count"] >= ENOUGH_CAPTURE * usual_count]
             elif usual_count > _FEW_READINGS and stated_h == 1:
-                valid = valid_hours().get(station)
-                times_us = (
-                    [] if valid is None else timing.times_us(valid["time"][valid[name].notna()])
-                )
-                means = means[(means.index * HOUR_US).isin(times_us)]
+                means = means[means.index.isin(valid_hours().get((station, name), []))]
             starts_h = means.index.to_numpy(np.int64)
             step_h = stated_h if stated_h > 1 else _usual_gap_h(hours.index.to_numpy(np.int64))
             if len(means):

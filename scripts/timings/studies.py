@@ -1,7 +1,7 @@
 """The analysis commands, and the functions of `p2pgrid.analysis`.
 
 The input is the Beijing sites' hourly means of six pollutants and the weather. Small is 6 sites for
-a month (4,320 rows), usual is 12 for a year (105,120) and tenfold is 60 for two years (1,051,200).
+a month (4,320 rows), usual is 6 for a year (52,560) and tenfold is 30 for two years (525,600).
 Sites past the twelfth are copies, moved east and in time.
 
 What takes one series has Bloomsbury's NO2 for a month, two years and twenty years, and
@@ -20,8 +20,8 @@ from p2pgrid import analysis
 # Sites and days of the network, days of the one series, and windows.
 SHAPES = {
     "small": (6, 30, 30, 30),
-    "usual": (12, 365, 730, 300),
-    "tenfold": (60, 730, 7300, 3000),
+    "usual": (6, 365, 730, 300),
+    "tenfold": (30, 730, 7300, 3000),
 }
 BLOOMSBURY = "london_long/bloomsbury_1992_2025.parquet"
 
