@@ -51,7 +51,7 @@ def gather(
                 starts, which = np.unique(times_us // period_us, return_inverse=True)
                 totals, counts = np.bincount(which, values[is_kept]), np.bincount(which)
                 parts.setdefault(where, []).append((starts, totals, counts))
-                if len(steps_us := np.diff(np.unique(times_us))):
+                if len(steps_us := np.diff(np.unique(times_us)).astype(np.int64)):
                     gaps_us.append(int(np.median(steps_us)))
     if not parts:
         at = f" at {station}" if station else ""

@@ -54,7 +54,7 @@ def read(
         return {
             (station, name): timing.times_us(rows["time"][rows[name].notna()]) // HOUR_US
             for station, rows in frames.hourly(source, selection).groupby("station")
-            for name in rows.filter(names)
+            for name in rows.filter(list(names))
         }
 
     tracks = []
