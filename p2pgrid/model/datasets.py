@@ -12,7 +12,7 @@ from p2pgrid.model import flags
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Position
 from p2pgrid.model.quantities import canonical
-from p2pgrid.model.rows import PERIOD, UNDATED, Rows, Table
+from p2pgrid.model.rows import PERIOD, UNDATED, Rows, Table, is_text
 from p2pgrid.model.settings import Section
 from p2pgrid.model.times import END_OF_TIME_US
 
@@ -103,5 +103,7 @@ class Selection(NamedTuple):
 
 
 def _has_any(rows: Rows, names: list[str]) -> NDArray[np.bool_]:
-    has = [rows.texts(name).astype(bool) | ~np.isnan(rows.numbers(name)) for name in names]
+    has = [
+        c.astype(bool) if is_text(c) else ~np.isnan(c) for c in map(rows.columns.__getitem__, names)
+    ]
     return np.asarray(np.any(has, 0))
