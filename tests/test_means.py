@@ -61,8 +61,8 @@ def test_means_keep_the_marks_of_movement_however_they_are_read_again(where, tmp
 
 
 def test_wind_directions_are_not_averaged_as_numbers(warehouse, where):
-    deliver(warehouse, 0, 60, wd=np.resize([350, 10], 60))
-    assert hours(where, "wd") == [(None, 1)]
+    deliver(warehouse, 0, 60, wd=np.resize([350, 10], 60), Wind_Dir=np.resize([350, 10], 60))
+    assert hours(where, "wd") == hours(where, "Wind_Dir") == [(None, 1)]
 
 
 @pytest.mark.parametrize("average", ["15m", "1h", "8h", "1d"])

@@ -3,9 +3,8 @@
 import pandas as pd
 
 from p2pgrid.analysis import timing
-from p2pgrid.analysis.readings import is_bearing
 from p2pgrid.analysis.timing import WEEKDAYS
-from p2pgrid.model.sums import is_measured
+from p2pgrid.model.sums import is_bearing, is_measured
 from p2pgrid.model.times import HOUR_US
 
 _SERIES = ["station", "quantity"]

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from p2pgrid.analysis import frames, lagged, timing, tracks
-from p2pgrid.analysis.readings import is_bearing
 from p2pgrid.analysis.tracks import Track
 from p2pgrid.model.datasets import Selection
 from p2pgrid.model.errors import UserError, some
 from p2pgrid.model.nodes import Position
 from p2pgrid.model.quantities import POLLUTANTS
+from p2pgrid.model.sums import is_bearing
 from p2pgrid.model.times import HOUR_US
 from p2pgrid.source import Source
 

@@ -8,12 +8,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from p2pgrid.analysis import movement, timing
-from p2pgrid.analysis.readings import is_bearing
 from p2pgrid.model import sums
 from p2pgrid.model.datasets import CONTEXT, Selection
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.rows import PERIOD, Column, Rows, Table
-from p2pgrid.model.sums import HOUR_S, Sums
+from p2pgrid.model.sums import HOUR_S, Sums, is_bearing
 from p2pgrid.model.times import A_MONDAY_US, DAY_US, SECOND_US
 from p2pgrid.source import Source
 from p2pgrid.warehouse.reader import reading

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from p2pgrid.analysis.readings import is_bearing
 from p2pgrid.analysis.timing import WEEKDAYS, on_clock
 from p2pgrid.model.rows import Ints
+from p2pgrid.model.sums import is_bearing
 from p2pgrid.model.times import DAY_US, HOUR_US
 
 _TURNS = 500

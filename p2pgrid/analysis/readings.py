@@ -1,13 +1,10 @@
-"""Which of a quantity's values count, and which quantities are directions."""
+"""Which of a quantity's values count."""
 
 import numpy as np
 
 from p2pgrid.model import flags
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.rows import MAX_MAGNITUDE, UNDATED, Floats, Rows
-from p2pgrid.model.sums import BEARINGS
-
-_BEARINGS = (*BEARINGS, "wdir", "winddir", "winddirection")
 
 
 def counted(rows: Rows, name: str) -> Floats:
@@ -19,7 +16,3 @@ def counted(rows: Rows, name: str) -> Floats:
 def check_numbers(rows: Rows, name: str, source: str) -> None:
     if rows.texts(name).any():
         raise UserError(f"{source} has text in {name}, where numbers are needed")
-
-
-def is_bearing(name: str) -> bool:
-    return "".join(filter(str.isalpha, name.lower())) in _BEARINGS

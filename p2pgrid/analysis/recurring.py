@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from p2pgrid.analysis import baselines, frames, occasions
-from p2pgrid.analysis.readings import is_bearing
 from p2pgrid.analysis.timing import WEEKDAYS
 from p2pgrid.mining.patterns import founders, match
 from p2pgrid.model.datasets import Selection
 from p2pgrid.model.quantities import POLLUTANTS, level
 from p2pgrid.model.rows import Floats
 from p2pgrid.model.settings import PatternSettings
+from p2pgrid.model.sums import is_bearing
 from p2pgrid.model.times import duration_us, from_iso, from_us
 from p2pgrid.protocol import catalogue
 from p2pgrid.protocol.results import Cloud, WindowReport

@@ -24,7 +24,7 @@ def digest(
     periods_s = np.where(is_lone, rows.numbers(PERIOD)[firsts], window_us / SECOND_US)
     columns: dict[str, Column] = {PERIOD: periods_s}
     details = rows[np.isin(starts_us[windows], list(event_starts_us)) & ~is_lone[windows]]
-    for name in (name for name in sums.measured(rows) if name not in sums.BEARINGS):
+    for name in (name for name in sums.measured(rows) if not sums.is_bearing(name)):
         values = flags.usable(rows, name)
         is_usable = np.abs(values) < MAX_MAGNITUDE
         totals = np.bincount(windows, np.where(is_usable, values, 0))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from p2pgrid.model import flags
 from p2pgrid.model.datasets import CONTEXT
 from p2pgrid.model.rows import MAX_COLUMNS, MAX_TEXT_CHARS, PERIOD, UNDATED, Floats, Rows, is_text
-from p2pgrid.model.sums import BEARINGS
+from p2pgrid.model.sums import is_bearing
 from p2pgrid.model.times import MINUTE_US, SECOND_US
 
 _Cells = dict[str, float | str]
@@ -53,7 +53,7 @@ def _quantity(rows: Rows, name: str) -> _Cells:
         if column in rows.columns and is_text(rows.columns[column]):
             cells[column] = _words(rows.texts(column)[chosen])
         elif column in rows.columns:
-            cells[column] = _mean(rows.numbers(column)[chosen], is_bearing=column in BEARINGS)
+            cells[column] = _mean(rows.numbers(column)[chosen], is_angle=is_bearing(column))
     cells = {column: cell for column, cell in cells.items() if cell == cell and cell != ""}
     if name in cells:
         cells[name + flags.SAMPLES] = float(chosen.sum())
@@ -68,11 +68,11 @@ def _quantity(rows: Rows, name: str) -> _Cells:
     return cells
 
 
-def _mean(values: Floats, is_bearing: bool = False) -> float:
+def _mean(values: Floats, is_angle: bool = False) -> float:
     values = values[~np.isnan(values)]
     if not len(values):
         return np.nan
-    if is_bearing:
+    if is_angle:
         return round(float(np.angle(np.exp(1j * np.radians(values)).sum(), deg=True)), 6) % 360
     # Without the rounding, sixty readings of 0.1 would show as 0.09999999999999991.
     return float(f"{values.mean():.12g}")

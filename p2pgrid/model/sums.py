@@ -18,8 +18,7 @@ HOUR_S, DAY_S = 3600, 86_400
 ENOUGH_CAPTURE = 0.75
 # Bits 0 to 3 of a mark are the quarters that have a reading. This one says that some are finer.
 FINER = 16
-# The mean of 350° and 10° is not 180°, so these have a mean only where there is one reading.
-BEARINGS = ("wd",)
+_BEARINGS = "wd", "wdir", "winddir", "winddirection"
 
 
 class Sums(NamedTuple):
@@ -45,6 +44,11 @@ def capture(marks: Ints) -> Floats:
 
 def is_measured(name: str) -> bool:
     return name not in CONTEXT and not name.endswith(flags.COMPANIONS)
+
+
+def is_bearing(name: str) -> bool:
+    """The mean of 350° and 10° is not 180°, so these have a mean only of one reading."""
+    return "".join(filter(str.isalpha, name.lower())) in _BEARINGS
 
 
 def measured(rows: Rows) -> list[str]:

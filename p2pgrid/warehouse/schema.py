@@ -6,7 +6,7 @@ views only ever gain columns at their end, which keeps users' own views and gran
 
 from collections.abc import Callable
 
-from p2pgrid.model.sums import BEARINGS, DAY_S, ENOUGH_CAPTURE, FINER, HOUR_S
+from p2pgrid.model.sums import DAY_S, ENOUGH_CAPTURE, FINER, HOUR_S
 from p2pgrid.model.times import EARLIEST_US, LATEST_US
 from p2pgrid.warehouse.backend import Backend
 
@@ -73,7 +73,7 @@ def tables(id_type: str, bytes_type: str) -> tuple[str, ...]:
             home TEXT NOT NULL, heard_us BIGINT NOT NULL, vitals {bytes_type} NOT NULL)""",
         f"""CREATE TABLE quantities (
             id {id_type} PRIMARY KEY, name TEXT NOT NULL, is_text INTEGER NOT NULL,
-            UNIQUE (name, is_text))""",
+            is_bearing INTEGER NOT NULL, UNIQUE (name, is_text))""",
         # Results from alike_rank up to rank had much the same clouds, so their shares still hold.
         f"""CREATE TABLE windows (
             basis {bytes_type} NOT NULL, start_us BIGINT NOT NULL, rank {bytes_type} NOT NULL,
@@ -117,7 +117,7 @@ def first_views(time_of: Callable[[str], str], day_of_time: str) -> list[str]:
     capture = (
         f"CAST(CASE WHEN (marks & {FINER}) = 0 THEN 4 ELSE {quarters} END AS DOUBLE PRECISION) / 4"
     )
-    is_bearing = f"q.name IN ({', '.join(map(repr, BEARINGS))})"
+    is_bearing = "(q.is_bearing = 1)"
     is_hour = f"period_s = {HOUR_S}"
     by_day = f"""SELECT {day_of_time} AS time, s.name AS station, q.name AS quantity,
             avg(total / count) FILTER (WHERE {is_hour}) AS of_hours,

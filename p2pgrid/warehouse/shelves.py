@@ -65,8 +65,12 @@ class Shelves:
                 )
             self._define_views(known)  # Readers lock a view before its table, so we do too.
             for name, as_text in new:
-                query = "INSERT INTO quantities (name, is_text) VALUES (?, ?) RETURNING id"
-                number = known[name, as_text] = db.execute(query, [name, int(as_text)])[0][0]
+                ((number,),) = db.execute(
+                    "INSERT INTO quantities (name, is_text, is_bearing) VALUES (?, ?, ?) "
+                    "RETURNING id",
+                    [name, int(as_text), int(sums.is_bearing(name))],
+                )
+                known[name, as_text] = number
                 column_type = "TEXT" if as_text else db.number_type
                 db.execute(f"ALTER TABLE reading_rows ADD q{number} {column_type}")
             self._define_views(known)

@@ -43,7 +43,7 @@ def listed(values: Floats, decimals: int = 2) -> list[Any]:
 
 
 def mapped_quantities(reader: PeriodReader) -> list[str]:
-    held = [name for name in reader.summed.quantities.values() if name not in sums.BEARINGS]
+    held = [name for name in reader.summed.quantities.values() if not sums.is_bearing(name)]
     in_order = dict.fromkeys([*(name for name in POLLUTANTS if name in held), *held])
     return list(in_order)[:_MAX_QUANTITIES]
 

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow
 
 from p2pgrid.analysis import means, timing
-from p2pgrid.analysis.readings import check_numbers, counted, is_bearing
+from p2pgrid.analysis.readings import check_numbers, counted
 from p2pgrid.analysis.recurrence import spacing
 from p2pgrid.analysis.recurrence.settings import Settings, UnfitError
 from p2pgrid.model.datasets import Selection
 from p2pgrid.model.errors import UserError, some
 from p2pgrid.model.quantities import POLLUTANTS, label
 from p2pgrid.model.rows import PERIOD, Floats, Ints
-from p2pgrid.model.sums import HOUR_S
+from p2pgrid.model.sums import HOUR_S, is_bearing
 from p2pgrid.source import Source
 
 

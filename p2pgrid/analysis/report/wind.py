@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
 from p2pgrid.analysis import tracks
-from p2pgrid.analysis.readings import is_bearing
 from p2pgrid.analysis.report.records import Record
 from p2pgrid.analysis.report.sites import Site
 from p2pgrid.files.measures import fold
 from p2pgrid.model.datasets import Selection
 from p2pgrid.model.nodes import Position
 from p2pgrid.model.rows import Floats, Ints
+from p2pgrid.model.sums import is_bearing
 from p2pgrid.source import Source
 
 # The surface has this many cells from its middle to each edge.
