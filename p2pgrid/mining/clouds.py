@@ -24,21 +24,28 @@ def step_means(rows: Rows, features: Sequence[str], scale: Sequence[float], step
 
     Flagged values, rows with no feature, and rows whose time is a guess are left out.
     """
-    values = np.column_stack([flags.usable(rows, feature) for feature in features])
-    values = np.where(np.abs(values) <= MAX_SCALED * np.array(scale), values, np.nan)
-    usable = ~np.isnan(values).all(axis=1) & (rows.numbers(UNDATED) != 1)
-    values, times_us = values[usable], rows.times_us[usable]
-    if step_us:
-        _, first, labels = np.unique(times_us // step_us, return_index=True, return_inverse=True)
-        values, times_us = merge(Pieces.of(values), labels, len(first)).centres, times_us[first]
-    return Rows(times_us, dict(zip(features, values.T, strict=True)))
+    times_us, means = _means(rows, features, scale, step_us)
+    return Rows(times_us, dict(zip(features, means.T, strict=True)))
 
 
 def to_points(rows: Rows, features: Sequence[str], scale: Sequence[float], step_us: int) -> Floats:
-    means = step_means(rows, features, scale, step_us)
-    return np.column_stack(
-        [means.numbers(f) / size for f, size in zip(features, scale, strict=True)]
-    )
+    return _means(rows, features, scale, step_us)[1] / np.array(scale)
+
+
+def _means(
+    rows: Rows, features: Sequence[str], scale: Sequence[float], step_us: int
+) -> tuple[Ints, Floats]:
+    times_us, values = rows.times_us, np.array([flags.usable(rows, name) for name in features])
+    is_usable = np.abs(values) <= MAX_SCALED * np.array(scale)[:, None]
+    values = np.where(is_usable, values, np.nan)
+    if not (is_kept := is_usable.any(axis=0) & (rows.numbers(UNDATED) != 1)).all():
+        times_us, values = times_us[is_kept], values.compress(is_kept, axis=1)
+    steps = times_us // (step_us or 1)
+    # Rows that are in order and a step or more apart are their own means.
+    if not step_us or (steps[1:] > steps[:-1]).all():
+        return times_us, values.T
+    _, first, labels = np.unique(steps, return_index=True, return_inverse=True)
+    return times_us[first], merge(Pieces.of(values.T), labels, len(first)).centres
 
 
 def search(pieces: Pieces, k: int, rng: np.random.Generator) -> Floats:

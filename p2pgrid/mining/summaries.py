@@ -29,19 +29,22 @@ def group(pieces: Pieces, size: int, contenders: Sequence[Floats] = ()) -> Ints:
     """
     if len(pieces.counts) <= size:
         return np.arange(len(pieces.counts))
-    missing = np.isnan(pieces.centres)
-    kinds = missing @ (1 << np.arange(missing.shape[1]))
-    coordinates = np.where(missing, 0, pieces.centres)
+    # A row per feature, since a station has a few of them and can have years of points.
+    values = np.ascontiguousarray(pieces.centres.T)
+    is_had = ~np.isnan(values).all(axis=1)
+    is_had[0] = True  # A cut needs a coordinate, even if no piece has any.
+    values = values[is_had]
+    missing = np.isnan(values)
+    kinds = (missing << np.arange(len(values))[:, None]).sum(axis=0)
+    coordinates = np.where(missing, 0, values)
     weights = pieces.counts.astype(np.float64)
     margins = []
     for centres in contenders:
         if len(centres) > 1:
-            distances = squared_distances(pieces.centres, centres)
-            kinds = kinds * len(centres) + distances.argmin(axis=0)
-            first, second = np.partition(distances, 1, axis=0)[:2]
-            gap = np.sqrt(squared_distances(centres, centres)).mean() + 1e-12
-            margins.append((second - first) / gap)
-    labels = np.unique(kinds, return_inverse=True)[1]
+            cloud, lead = _nearest_and_lead(squared_distances(values.T, centres[:, is_had]))
+            kinds = kinds * len(centres) + cloud
+            margins.append(lead / (np.sqrt(squared_distances(centres, centres)).mean() + 1e-12))
+    labels = np.searchsorted(np.unique(kinds), kinds)
     if margins:
         # Some pieces go on the shape of the whole, so that a later fit can still move far.
         labels = _split(coordinates, weights, labels, 2 * size // 5)
@@ -49,30 +52,40 @@ def group(pieces: Pieces, size: int, contenders: Sequence[Floats] = ()) -> Ints:
         # The floor stops a point that lies on a boundary from drawing all the pieces to itself.
         margin += np.quantile(margin, 0.02) + 1e-12
         # With the margin as a coordinate, cuts run along a boundary more often than across it.
-        coordinates, weights = np.column_stack([coordinates, margin]), weights / margin**3
+        coordinates, weights = np.vstack([coordinates, margin]), weights / margin**3
     return _split(coordinates, weights, labels, size)
+
+
+def _nearest_and_lead(distances: Floats) -> tuple[Ints, Floats]:
+    """For each column, the row of its least value, and how much greater the next least is."""
+    first, second = distances[0], np.full(distances.shape[1], np.inf)
+    nearest = np.zeros(len(first), np.int64)
+    for index, row in enumerate(distances[1:], 1):
+        nearest = np.where(row < first, index, nearest)
+        first, second = np.minimum(first, row), np.minimum(second, np.maximum(first, row))
+    return nearest, second - first
 
 
 def _split(coordinates: Floats, weights: Floats, labels: Ints, size: int) -> Ints:
     """Halve the most spread-out groups, across their widest coordinate, until there are `size`."""
     every = np.arange(len(labels))
     groups = int(labels.max()) + 1
+    moments, offsets = weights * coordinates, np.empty_like(coordinates)
     while groups < size:
         weight = np.bincount(labels, weights, groups)
-        offsets = np.array(
-            [x - (np.bincount(labels, weights * x, groups) / weight)[labels] for x in coordinates.T]
-        )
+        for x, moment, offset in zip(coordinates, moments, offsets, strict=True):
+            np.subtract(x, (np.bincount(labels, moment, groups) / weight).take(labels), out=offset)
         spreads = np.array([np.bincount(labels, weights * x**2, groups) for x in offsets])
-        above = offsets[spreads.argmax(axis=0)[labels], every] > 0
-        moving = np.bincount(labels[above], minlength=groups)
-        divisible = (moving > 0) & (moving < np.bincount(labels, minlength=groups))
+        above = offsets.take((len(labels) * spreads.argmax(axis=0)).take(labels) + every) > 0
+        sides = 2 * labels + above
+        divisible = np.bincount(sides, minlength=2 * groups).reshape(groups, 2).all(axis=1)
         spread = spreads.sum(axis=0) * divisible
         chosen = np.argsort(-spread)[: min(size - groups, groups // 2 + 1, divisible.sum())]
         chosen = chosen[divisible[chosen]]
         if not len(chosen):
             break
-        renamed = np.arange(groups)
-        renamed[chosen] = groups + np.arange(len(chosen))
-        labels = np.where(above, renamed[labels], labels)
+        renamed = np.arange(groups).repeat(2)
+        renamed[2 * chosen + 1] = groups + np.arange(len(chosen))
+        labels = renamed.take(sides)
         groups += len(chosen)
     return labels
