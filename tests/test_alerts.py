@@ -4,18 +4,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from simnet import HOUR_US, START_US, Network, grid_settings, rows_of
+from simnet import HOUR_US, START_US, Network, grid_settings, replay_of, rows_of
 
 from p2pgrid.model.nodes import Position
 from p2pgrid.model.settings import AlertSettings
-from p2pgrid.model.times import END_OF_TIME_US
+from p2pgrid.model.times import END_OF_TIME_US, MINUTE_US
 from p2pgrid.protocol import board, messages
 from p2pgrid.protocol.episodes import episodes
 from p2pgrid.protocol.events import Checked, Mute, Verdict
 from p2pgrid.protocol.spells import Course, Spell
 from p2pgrid.spool.store import Spool
-
-MINUTE_US = HOUR_US // 60
 
 
 class City(Network):
@@ -285,6 +283,41 @@ def test_full_boards_forget_the_same_spells(tmp_path, monkeypatch):
         host.node.alerts.board.pin(Spell("disk", "n0", "", time_us, "n0", Course(time_us, True)))
     city.wait(10)
     assert len(city.alerts()) == 10
+
+
+def replayed(folder, **pm10):
+    """Each node has a reading a window, and starts once those before it have had their time."""
+    net = Network(folder, 0, grid_settings(replay_of(*pm10), AlertSettings(), window="52w"))
+    for name, values in pm10.items():
+        host = net.host(name).start()
+        host.sample(rows_of([[20, value] for value in values], START_US, 5 * MINUTE_US))
+        host.set_clock(END_OF_TIME_US)
+        net.run(5)
+    net.run_until(lambda: all(host.node.alerts.is_idle for host in net.hosts))
+    return net, [episode.nodes for episode in host.node.alerts.board.episodes]
+
+
+def test_a_witness_that_is_far_ahead_still_tells_what_it_saw(tmp_path):
+    _, alerts = replayed(tmp_path, calm=[10] * 2100, smoky=[100] * 7 + [10] * 10)
+    assert alerts == []
+
+
+def test_a_replay_is_not_judged_before_the_neighbours_are_known(tmp_path):
+    puff = [10, 70, 70, *[10] * 5]
+    assert replayed(tmp_path, early=puff, late=puff)[1] == [["early", "late"]]
+
+
+def test_a_backlog_takes_one_question_for_hundreds_of_windows(tmp_path):
+    haze = [35] * 1100 + [70] + [10] * 5
+    net, alerts = replayed(tmp_path, a=haze, b=haze)
+    assert alerts == [["a", "b"]]
+    assert len(net.messages(messages.Doubt)) == 2 * 3
+
+
+def test_a_replay_forgets_no_spell(tmp_path, monkeypatch):
+    monkeypatch.setattr(board, "MAX_SPELLS", 10)
+    puffs = [70, *[10] * 30] * 8
+    assert replayed(tmp_path, a=puffs, b=puffs)[1] == [["a", "b"]] * 8
 
 
 SPELL = Spell("pollution", "a", "no2", 0, "a", Course(0))

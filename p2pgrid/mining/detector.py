@@ -5,17 +5,24 @@ limit is slow, and reads nothing that was learned.
 """
 
 import math
+from bisect import bisect
 from collections.abc import Sequence
 from itertools import pairwise
 from statistics import fmean, median_low
 
 import msgspec
+import numpy as np
 
 from p2pgrid.mining.uncertain import Learner, Lessons, Level, aggregate
+from p2pgrid.model import flags
 from p2pgrid.model.health import LIMITS, UNIT_LIMIT, Limit
+from p2pgrid.model.rows import MAX_MAGNITUDE, Rows
+from p2pgrid.model.sums import DAY_S, HOUR_S
 from p2pgrid.model.times import SECOND_US
 
 WATCHED = tuple(LIMITS)
+# For each watched quantity, the values in each window that has any, by its start.
+Windows = dict[str, dict[int, list[float]]]
 
 # Where each sub-class's cut starts: 0 is max_support and 1 is min_confidence.
 POSITIONS = {"shared": 0.5, "sustained": 1.0, "local": 2.0, "lasting": 0.6}
@@ -26,15 +33,12 @@ _SUSTAINED = 1800, 2
 _LASTING = 3600, 3
 # An alert outlives its last high window by this, so that a lull does not split an episode.
 _LINGER_S = 900
-_HALF_LIFE_S = 90 * 86_400
-_DAY_S = 86_400
+_HALF_LIFE_DAYS = 90
 # The slowest source gives a value an hour.
-_SLOWEST_S = 3600
+_SLOWEST_S = HOUR_S
 # Memory is kept in slots, so that its size does not depend on the window.
 _RUN_SLOT_S = 300
 _SLOTS_PER_PERIOD = 24
-# Far above any concentration, and low enough that no sum overflows.
-_HUGE = 1e30
 
 
 class Slot(msgspec.Struct, array_like=True):
@@ -67,7 +71,6 @@ class Sighting(msgspec.Struct):
     mean: float
     peak: float
     aggregate: float
-    # The median, which a spike cannot move. A normal window saves the sorting and gives its mean.
     evidence: float
 
 
@@ -79,6 +82,20 @@ class Judgement(msgspec.Struct):
     case: Case
 
 
+def in_windows(rows: Rows, window_us: int) -> Windows:
+    rows = rows[np.argsort(rows.times_us, kind="stable")]
+    starts_us = rows.times_us - rows.times_us % window_us
+    windows: Windows = {}
+    for quantity in filter(rows.columns.__contains__, WATCHED):
+        values = flags.countable(rows, quantity)
+        is_kept = ~np.isnan(values)
+        for start_us, value in zip(
+            starts_us[is_kept].tolist(), values[is_kept].tolist(), strict=True
+        ):
+            windows.setdefault(quantity, {}).setdefault(start_us, []).append(value)
+    return windows
+
+
 class Detector:
     """Call `look` and then `resolve` for each window that has values, in time order."""
 
@@ -87,7 +104,7 @@ class Detector:
     ) -> None:
         if limit is None and quantity not in LIMITS:
             raise ValueError(f"{quantity} has no health limit, so it needs one to be given")
-        if limit is not None and not 0 < limit < _HUGE:
+        if limit is not None and not 0 < limit < MAX_MAGNITUDE:
             raise ValueError(f"a limit must be above zero and finite, not {limit}")
         if window_s < 1:
             raise ValueError(f"a window must last a second or more, not {window_s}")
@@ -102,12 +119,19 @@ class Detector:
 
     def look(self, start_us: int, values: Sequence[float]) -> Sighting:
         # One quick pass shows up NaN and infinity, either of which would spoil the state.
-        if not (len(values) and math.hypot(*values) < _HUGE):
-            values = [min(max(x, -_HUGE), _HUGE) for x in values if not math.isnan(x)] or [0.0]
+        if not (len(values) and math.hypot(*values) < MAX_MAGNITUDE):
+            most = MAX_MAGNITUDE
+            values = [min(max(x, -most), most) for x in values if not math.isnan(x)] or [0.0]
         mean, peak = float(sum(values)) / len(values), float(max(values))
         level = self.learner.boundaries.level(mean)
-        evidence = mean if level == "normal" else float(median_low(values))
+        evidence = mean if level == "normal" else self.evidence(values)
         return Sighting(start_us, level, mean, peak, aggregate(level, values, mean, peak), evidence)
+
+    def evidence(self, values: Sequence[float]) -> float:
+        """The median, which a spike cannot move, or a normal window's mean, which needs no sort."""
+        mean = float(sum(values)) / len(values)
+        is_plain = len(values) == 1 or self.learner.boundaries.level(mean) == "normal"
+        return mean if is_plain else float(median_low(values))
 
     def resolve(self, sighting: Sighting, nearby: Sequence[float]) -> Judgement:
         state, now_s = self.state, sighting.start_us // SECOND_US
@@ -154,8 +178,8 @@ class Detector:
         if now_s < last_s:
             # The clock was set back. Slots from the future would never expire.
             state.exposure = [slot for slot in state.exposure if slot.start_s <= now_s]
-        elif days := now_s // _DAY_S - last_s // _DAY_S:
-            self.learner.fade(0.5 ** (days * _DAY_S / _HALF_LIFE_S))
+        elif days := now_s // DAY_S - last_s // DAY_S:
+            self.learner.fade(0.5 ** (days / _HALF_LIFE_DAYS))
 
     def _expose(self, now_s: int, mean: float) -> None:
         slots, start_s = self.state.exposure, now_s - now_s % self._slot_s
@@ -180,13 +204,16 @@ class Detector:
         # A wild reading spoils one slot, so the highest counts only as much as the next.
         means[-1] = means[-2]
         mean = fmean(means)
-        step_s = fmean(min(b.start_s - a.start_s, self._longest_gap_s) for a, b in pairwise(slots))
+        gaps_s = [b.start_s - a.start_s for a, b in pairwise(slots)]
+        if max(gaps_s) > self._longest_gap_s:
+            gaps_s = [min(gap_s, self._longest_gap_s) for gap_s in gaps_s]
+        step_s = fmean(gaps_s)
         covered = len(means) * step_s / period_s
         if covered < 0.75:
             # Too little is known, unless clean air for all of the rest would still be a breach.
             mean *= covered
         # A few wild slots can lift a mean too, so the air must also be bad for part of the time.
-        return mean > limit and sum(x > limit for x in means) * step_s >= period_s / 4
+        return mean > limit and (len(means) - bisect(means, limit)) * step_s >= period_s / 4
 
     def _scores(self, now_s: int, sighting: Sighting, nearby: Sequence[float]) -> tuple[float, ...]:
         """The concentration that each sub-class can stand behind, in the order of POSITIONS."""

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.settings import GridSettings
-from p2pgrid.model.times import LATEST_US, SECOND_US
+from p2pgrid.model.times import LATEST_US, MINUTE_US
 from p2pgrid.protocol.agenda import Agenda
 from p2pgrid.protocol.board import Board
 from p2pgrid.protocol.episodes import Episode
@@ -19,10 +19,9 @@ from p2pgrid.protocol.sentry import Faults, Sentry
 from p2pgrid.protocol.spells import Course, Spell
 from p2pgrid.protocol.stores import SpoolStore, WarehouseStore
 from p2pgrid.protocol.watch import Watch
-from p2pgrid.protocol.witnesses import Witnesses
 
 # An episode that only one node among others saw, and that is over this soon, was a glitch.
-_GLITCH_US = 1200 * SECOND_US
+_GLITCH_US = 20 * MINUTE_US
 _HINDSIGHT_PROBES = 10
 
 
@@ -44,12 +43,11 @@ class Alerts:
         self._interval_s = interval_s = settings.gossip.probe_interval_s
         self.now_us = 0
         self._is_replay = settings.replay is not None
-        self.board = board = Board(agenda, members, links, spool, interval_s)
-        self._witnesses = witnesses = Witnesses(agenda, members, router, interval_s)
+        self.board = board = Board(agenda, members, links, spool, settings)
         self._sentry = Sentry(agenda, members, board, spool, settings.alerts)
         self.watch = self.herald = None
         if members.me.clusters:
-            self.watch = Watch(agenda, members, board, witnesses, spool, settings, self._is_muted)
+            self.watch = Watch(agenda, members, board, router, spool, settings, self._is_muted)
         if call and members.me.is_fixed:
             self.herald = Herald(agenda, members, board, call, interval_s)
         self._stored: dict[str, list[Spell]] = {}
@@ -76,8 +74,8 @@ class Alerts:
     def receive(self, sender: Member, message: AlertMessage) -> None:
         if not isinstance(message, Doubt | Testimony):
             self.board.receive(sender, message)
-        elif sender.is_fixed:
-            self._witnesses.receive(sender, message)
+        elif sender.is_fixed and self.watch:
+            self.watch.receive(sender, message)
 
     def _tick(self) -> None:
         if self.watch:

@@ -9,6 +9,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from p2pgrid.model.settings import GridSettings
 from p2pgrid.protocol.agenda import Agenda, Timer
 from p2pgrid.protocol.episodes import Episode, episodes
 from p2pgrid.protocol.links import Links
@@ -25,13 +26,20 @@ _SPELLS_PER_MESSAGE = 500
 
 class Board:
     def __init__(
-        self, agenda: Agenda, members: Members, links: Links, spool: SpoolStore, interval_s: float
+        self,
+        agenda: Agenda,
+        members: Members,
+        links: Links,
+        spool: SpoolStore,
+        settings: GridSettings,
     ) -> None:
         self._agenda = agenda
         self._members = members
         self._links = links
         self._spool = spool
-        self._interval_s = interval_s
+        self._interval_s = settings.gossip.probe_interval_s
+        # A replay's nodes can be years apart, so its oldest spells may be its newest news.
+        self._forgets = settings.replay is None
         self.spells = {spell.key: spell for spell in spool.spells}
         self.open = {key: spell for key, spell in self.spells.items() if spell.is_open}
         self.digest = sum(spell.mark for spell in self.spells.values())
@@ -95,7 +103,7 @@ class Board:
     def _spread(self) -> None:
         # All nodes forget the same ones, so what is forgotten does not come back.
         for spell in heapq.nsmallest(
-            len(self.spells) - MAX_SPELLS,
+            len(self.spells) - MAX_SPELLS if self._forgets else 0,
             self.spells.values(),
             key=lambda spell: (spell.is_open, spell.course.until_us, spell.key),
         ):

@@ -7,16 +7,17 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from p2pgrid.model.errors import some
 from p2pgrid.model.nodes import Position
 from p2pgrid.model.quantities import label
-from p2pgrid.model.times import END_OF_TIME_US, SECOND_US, iso
+from p2pgrid.model.times import END_OF_TIME_US, HOUR_US, MINUTE_US, iso
 from p2pgrid.protocol.spells import Kind, Spell
 
 WIDESPREAD_NODES = 3
 # A lull shorter than this does not end an episode, so a flapping one is not told of again.
-LULL_US = 3600 * SECOND_US
+LULL_US = HOUR_US
 # Nodes that fall silent this close together have one cause, such as a power cut.
-_TOGETHER_US = 120 * SECOND_US
+_TOGETHER_US = 2 * MINUTE_US
 # A spell takes in others for this long only, so a drifting sensor cannot hide what comes later.
 _SPREADING_US = 2 * LULL_US
 _NAMES_IN_TEXT = 5
@@ -90,12 +91,11 @@ class Episode(NamedTuple):
         )
         if lead.kind == "silence" and all(spell.node == spell.head for spell in self.spells):
             headline = "No other node is heard by"
-        more = f" and {len(nodes) - _NAMES_IN_TEXT} more" if nodes[_NAMES_IN_TEXT:] else ""
         number, is_real = self.verdict
         return Alert(
             lead.key,
             lead.kind,
-            f"{headline} {', '.join(nodes[:_NAMES_IN_TEXT])}{more}",
+            f"{headline} {some(nodes, _NAMES_IN_TEXT)}",
             iso(lead.start_us),
             None if self.is_open else iso(self.until_us),
             nodes,

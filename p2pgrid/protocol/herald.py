@@ -10,7 +10,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from p2pgrid.model.times import SECOND_US
+from p2pgrid.model.times import DAY_US
 from p2pgrid.protocol.agenda import Agenda
 from p2pgrid.protocol.board import Board
 from p2pgrid.protocol.episodes import Alert, Episode
@@ -26,7 +26,7 @@ _SETTLE, _CLAIM = 3, 2
 _IN_LINE = 3
 _LONGEST_TURN_S = 600
 # History is not news, as when a webhook is first set.
-_STALE_US = 86_400 * SECOND_US
+_STALE_US = DAY_US
 
 # Returns what went wrong, if anything.
 Call = Callable[[Alert], str | None]

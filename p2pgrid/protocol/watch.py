@@ -6,28 +6,29 @@ from functools import partial
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 from msgspec import Struct
 
-from p2pgrid.mining.detector import WATCHED, Case, Detector, Judgement, Sighting, State
-from p2pgrid.mining.digest import digest
-from p2pgrid.model import flags
-from p2pgrid.model.rows import BATCH_ROWS, MAX_MAGNITUDE, UNDATED, Rows
+from p2pgrid.mining.detector import Case, Detector, Judgement, Sighting, State, in_windows
+from p2pgrid.mining.digest import Digest
+from p2pgrid.model.rows import Rows
 from p2pgrid.model.settings import GridSettings
 from p2pgrid.model.times import END_OF_TIME_US, HOUR_US, SECOND_US, duration_us
 from p2pgrid.protocol.agenda import Agenda
 from p2pgrid.protocol.board import Board
-from p2pgrid.protocol.members import Members
+from p2pgrid.protocol.members import Member, Members
+from p2pgrid.protocol.messages import Doubt, Testimony
 from p2pgrid.protocol.mobile import closing_time_us
 from p2pgrid.protocol.results import Basis
+from p2pgrid.protocol.routes import Router
 from p2pgrid.protocol.spells import MAX_BESIDE, Course, Spell
 from p2pgrid.protocol.stores import SpoolStore
-from p2pgrid.protocol.witnesses import Seen, Witnesses
+from p2pgrid.protocol.witnesses import Seen, Witness, Witnesses, stretch_end_us
 
 # A spell with no readings for this long is over. Some stations give only one an hour.
 _UNSEEN_US = 2 * HOUR_US
 _MAX_DETECTORS, _MAX_LESSONS, _CASES_PER_LESSON = 128, 128, 12
-_WINDOWS_BETWEEN_PAUSES = 64
+# A timer with no delay would fire at once, and a backlog would leave probes unanswered.
+_WINDOWS_BETWEEN_PAUSES, _PAUSE_S = 64, 1e-4
 _HINDSIGHT_WEIGHT = 0.3
 
 # A node and a quantity.
@@ -40,13 +41,11 @@ class _Window(NamedTuple):
 
 
 class _Stretch(NamedTuple):
-    """What is read at one go, and what its digest will need."""
+    """What is read at one go. It has a digest if any of that is kept from a thin link."""
 
     until_us: int
     windows: deque[_Window]
-    held_back: Rows
-    aggregates: dict[tuple[int, str], float]
-    event_starts_us: set[int]
+    digest: Digest | None
 
 
 class _Lesson(Struct, array_like=True):
@@ -70,7 +69,7 @@ class Watch:
         agenda: Agenda,
         members: Members,
         board: Board,
-        witnesses: Witnesses,
+        router: Router,
         spool: SpoolStore,
         settings: GridSettings,
         is_muted: Callable[[str], bool],
@@ -78,12 +77,19 @@ class Watch:
         self._agenda = agenda
         self._members = members
         self._board = board
-        self._witnesses = witnesses
         self._spool = spool
         self._settings = settings
         self._is_muted = is_muted
         self._basis = Basis.of(settings).digest
         self._window_us = duration_us(settings.alerts.window)
+        self._witnesses = Witnesses(agenda, members, router, settings.gossip.probe_interval_s)
+        self._witness = Witness(
+            agenda, router, spool, self._window_us, lambda q: self._detector((members.me.name, q))
+        )
+        # A replay's first windows would otherwise be judged as if the node were alone.
+        self._unmet = {*(settings.replay.nodes if settings.replay else ())} - {*members.by_name}
+        members.listeners.append(self._member_changed)
+        self._limits = settings.alerts.known_limits
         memory = msgspec.msgpack.decode(spool.learned, type=_Memory) if spool.learned else None
         if memory is None or memory.window_us != self._window_us:
             memory = _Memory(self._window_us, memory.judged_until_us if memory else -END_OF_TIME_US)
@@ -105,9 +111,20 @@ class Watch:
         board.listeners.append(self._learn)
         self._hold_back()
 
+    def _member_changed(self, member: Member) -> None:
+        if member.name in self._unmet:
+            self._unmet.remove(member.name)
+            self.proceed()
+
+    def receive(self, sender: Member, message: Doubt | Testimony) -> None:
+        if isinstance(message, Doubt):
+            self._witness.receive(sender, message)
+        else:
+            self._witnesses.receive(sender, message)
+
     def _hold_back(self) -> None:
         """Before the next reading: a window sent whole would outweigh an hour of digests."""
-        job = partial(self._spool.held_back, self._read_until_us, self._read_until_us)
+        job = partial(self._spool.hold_back_from, self._read_until_us)
         self._agenda.work("spool", job, lambda _: None)
 
     @property
@@ -124,10 +141,9 @@ class Watch:
 
     def _detector(self, series: Series, state: State | None = None) -> Detector:
         """The least recently used is forgotten, as when a bus has changed its route."""
-        limit = self._settings.alerts.known_limits.get(series[1])
-        found = self._detectors.pop(series, None)
+        found, quantity = self._detectors.pop(series, None), series[1]
         self._detectors[series] = found or Detector(
-            series[1], self._window_us // SECOND_US, state, limit
+            quantity, self._window_us // SECOND_US, state, self._limits.get(quantity)
         )
         if len(self._detectors) > _MAX_DETECTORS:
             del self._detectors[next(iter(self._detectors))]
@@ -144,32 +160,34 @@ class Watch:
         self.proceed()
 
     def proceed(self) -> None:
-        if not self._is_busy and self._read_until_us < (ready_us := self._ready_until_us):
+        self._witness.answer_until(ready_us := self._ready_until_us)
+        if not (self._is_busy or self._unmet) and self._read_until_us < ready_us:
             self._is_busy = True
             self._agenda.work(
                 "spool", partial(self._read, self._read_until_us, ready_us), self._got
             )
 
     def _read(self, from_us: int, ready_us: int) -> _Stretch:
-        enough_us = self._spool.time_after(from_us, BATCH_ROWS)
-        until_us = min(ready_us, self._floor(enough_us) + self._window_us)
+        until_us = stretch_end_us(self._spool, from_us, ready_us, self._window_us)
         sources = self._spool.guests_between(self._basis, from_us, until_us)
         sources[self._members.me.name] = self._spool.rows_between(from_us, until_us)
-        windows: dict[int, dict[Series, list[float]]] = defaultdict(lambda: defaultdict(list))
+        windows: dict[int, dict[Series, list[float]]] = defaultdict(dict)
         for node, rows in sources.items():
-            rows = rows[np.argsort(rows.times_us, kind="stable")]
-            for quantity in WATCHED:
-                for time_us, value in _usable(rows, quantity):
-                    windows[self._floor(time_us)][node, quantity].append(value)
+            for quantity, own in in_windows(rows, self._window_us).items():
+                for start_us, values in own.items():
+                    windows[start_us][node, quantity] = values
         in_order = deque(_Window(*window) for window in sorted(windows.items()))
-        return _Stretch(until_us, in_order, self._spool.held_back(from_us, until_us), {}, set())
+        self._spool.hold_back_from(until_us)
+        held_back = self._spool.held_back(from_us, until_us)
+        digest = Digest(held_back, self._window_us) if len(held_back) else None
+        return _Stretch(until_us, in_order, digest)
 
     def _got(self, stretch: _Stretch) -> None:
         self._read_until_us, self._stretch = stretch.until_us, stretch
         self._judge_on()
 
     def _judge_on(self) -> None:
-        me, stretch = self._members.me.name, self._stretch
+        stretch = self._stretch
         assert stretch
         for _ in range(_WINDOWS_BETWEEN_PAUSES):
             if not stretch.windows:
@@ -177,34 +195,30 @@ class Watch:
                 return
             start_us, values = stretch.windows.popleft()
             sightings = {s: self._detector(s).look(start_us, own) for s, own in values.items()}
-            seen = {name: s.evidence for (node, name), s in sightings.items() if node == me}
-            self._witnesses.saw(start_us, seen)
-            if any(sighting.level != "normal" for sighting in sightings.values()):
-                self._witnesses.ask(start_us, partial(self._heard, start_us, sightings, seen))
+            if all(sighting.level == "normal" for sighting in sightings.values()):
+                self._resolve(start_us, sightings, [])
+            elif self._witnesses.ask(start_us, partial(self._heard, start_us, sightings)):
                 return
-            self._resolve(start_us, sightings, seen, [])
-        self._agenda.after(0, self._judge_on)
+            else:
+                self._resolve(start_us, sightings, self._witnesses.heard(start_us))
+        self._agenda.after(_PAUSE_S, self._judge_on)
 
-    def _heard(
-        self, start_us: int, sightings: dict[Series, Sighting], own: Seen, heard: list[Seen]
-    ) -> None:
-        self._resolve(start_us, sightings, own, heard)
+    def _heard(self, start_us: int, sightings: dict[Series, Sighting]) -> None:
+        self._resolve(start_us, sightings, self._witnesses.heard(start_us))
         self._judge_on()
 
-    def _resolve(
-        self, start_us: int, sightings: dict[Series, Sighting], own: Seen, heard: list[Seen]
-    ) -> None:
+    def _resolve(self, start_us: int, sightings: dict[Series, Sighting], heard: list[Seen]) -> None:
+        me = self._members.me.name
+        own = {quantity: s.evidence for (node, quantity), s in sightings.items() if node == me}
         self._end_unseen(start_us)
         for series, sighting in sightings.items():
             node, quantity = series
-            others = heard if node == self._members.me.name else [own, *heard]
+            others = heard if node == me else [own, *heard]
             nearby = [seen[quantity] for seen in others if quantity in seen][:MAX_BESIDE]
             judgement = self._detector(series).resolve(sighting, nearby)
             self._note(series, sighting, judgement)
-            if node == self._members.me.name and self._stretch and self._stretch.held_back:
-                self._stretch.aggregates[start_us, quantity] = sighting.aggregate
-                if sighting.level == "event" or (judgement.is_event and sighting.level != "normal"):
-                    self._stretch.event_starts_us.add(start_us)
+            if node == me and self._stretch and self._stretch.digest:
+                self._stretch.digest.note(quantity, sighting, judgement)
         self._judged_until_us = start_us + self._window_us
 
     def _note(self, series: Series, sighting: Sighting, judgement: Judgement) -> None:
@@ -219,7 +233,7 @@ class Watch:
             spell = None
         if spell is None:
             me, course = self._members.me, Course(until_us, peak=sighting.mean)
-            beside = tuple(member.name for member in self._witnesses.nearest())
+            beside = tuple(member.name for member in self._witnesses.nearest)
             spell = Spell(
                 "pollution", *series, sighting.start_us, me.name, course, me.record.position, beside
             )
@@ -247,19 +261,16 @@ class Watch:
                 self._board.revise(self._open.pop(series).ended(0))
 
     def _caught_up(self, stretch: _Stretch) -> None:
-        self._witnesses.looked_until(self._read_until_us)
+        self._witnesses.forget()
         if self._read_until_us < END_OF_TIME_US:
             self._end_unseen(self._read_until_us)
             self._judged_until_us = self._read_until_us
-        rows, to_send = stretch.held_back, None
-        if rows:
-            to_send = digest(rows, self._window_us, stretch.aggregates, stretch.event_starts_us)
-            end_us = self._floor(int(rows.times_us.max())) + self._window_us
-            self._judged_until_us = max(self._judged_until_us, end_us)
-        self._keep(self._rested, to_send)
+        if digest := stretch.digest:
+            self._judged_until_us = max(self._judged_until_us, digest.end_us)
+        self._keep(self._rested, digest.to_send() if digest else None)
 
     def _rested(self, _: None) -> None:
-        if self._stretch and self._stretch.held_back:
+        if self._stretch and self._stretch.digest:
             self.on_digest()
         self._is_busy, self._stretch = False, None
         self.proceed()
@@ -284,9 +295,3 @@ class Watch:
         self._detector((spell.node, spell.subject)).reward(lesson.cases, is_real, weight)
         if not self._is_busy:
             self._keep(lambda _: None)
-
-
-def _usable(rows: Rows, quantity: str) -> "zip[tuple[int, float]]":
-    values = flags.usable(rows, quantity)
-    is_usable = (np.abs(values) < MAX_MAGNITUDE) & (rows.numbers(UNDATED) != 1)
-    return zip(rows.times_us[is_usable].tolist(), values[is_usable].tolist(), strict=True)
