@@ -5,10 +5,11 @@ from simnet import HOUR_US, START_US, Network, rows_of
 
 from p2pgrid.agent.now import summarise
 from p2pgrid.model.nodes import Position
+from p2pgrid.model.rows import PERIOD
+from p2pgrid.model.times import MINUTE_US
 from p2pgrid.protocol.events import Ask
 
 HERE = Position(51.5, 0)
-MINUTE_US = 60_000_000
 
 
 def ask(net, host, within_m):
@@ -43,6 +44,9 @@ def test_the_nodes_in_range_answer_and_the_silent_and_stale_are_named(tmp_path, 
 def test_a_node_answers_for_itself_and_an_empty_place_is_empty(tmp_path):
     net = Network(tmp_path, 0)
     host = net.host("alone", position=Position(51.501, 0)).start()
-    host.sample(rows_of([40, 3], START_US + 50 * MINUTE_US))
-    assert ask(net, host, within_m=200)["quantities"]["no2"]["mean"] == 40
+    rows = rows_of([40, 3], START_US + 50 * MINUTE_US)
+    rows.columns[PERIOD] = np.array([600.0])
+    host.sample(rows)
+    quantities = ask(net, host, within_m=200)["quantities"]
+    assert {name: found["mean"] for name, found in quantities.items()} == {"no2": 40, "pm10": 3}
     assert ask(net, host, within_m=100)["nodes"] == []

@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 
-from p2pgrid.model import flags
+from p2pgrid.model import flags, sums
 from p2pgrid.model.nodes import Position
-from p2pgrid.model.rows import MAX_MAGNITUDE, UNDATED
+from p2pgrid.model.rows import UNDATED
 from p2pgrid.protocol.agenda import Agenda
 from p2pgrid.protocol.identity import Signed, sign, verify
 from p2pgrid.protocol.links import Links
@@ -103,10 +103,9 @@ class Nearby:
             rows = rows[np.array([_covers(question, place) for place in places], bool)]
             position = rows.last_position
         quantities = {}
-        for name in rows.columns:
-            values = flags.usable(rows, name)
-            values = values[np.abs(values) < MAX_MAGNITUDE]
-            if len(values) and name not in ("lat", "lon") and not name.endswith(flags.COMPANIONS):
+        for name in sums.measured(rows):
+            values = flags.countable(rows, name)
+            if len(values := values[~np.isnan(values)]):
                 figures = values.mean(), values.min(), values.max(), values[-1]
                 quantities[name] = Statistics(len(values), *map(float, figures))
         latest_us = int(rows.times_us[-1]) if len(rows) else None
