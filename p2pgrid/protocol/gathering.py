@@ -125,6 +125,7 @@ class Gathering:
         return [
             self._levels[level][key]
             for level, versions in enumerate(self._shared_with(peer))
+            if not versions.items() <= theirs.items()
             for key, version in versions.items()
             if version > theirs.get(key, _NO_VERSION) and key != zones.zone_of(peer, level + 1)
         ]

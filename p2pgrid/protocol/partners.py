@@ -5,24 +5,18 @@ One that cannot be dialled is reached through other nodes.
 """
 
 from p2pgrid.protocol import zones
-from p2pgrid.protocol.agenda import Agenda
-from p2pgrid.protocol.links import Links
-from p2pgrid.protocol.members import Member, Members
+from p2pgrid.protocol.members import Member
 from p2pgrid.protocol.messages import State
-from p2pgrid.protocol.overlay import Overlay
+from p2pgrid.protocol.windows import Surroundings
 
 _PARTNERS = 2
 _CANDIDATES = 8
 
 
 class Partners:
-    def __init__(
-        self, agenda: Agenda, members: Members, links: Links, overlay: Overlay, census: zones.Census
-    ) -> None:
-        self._agenda = agenda
-        self._members = members
-        self._links = links
-        self._overlay = overlay
+    def __init__(self, around: Surroundings, census: zones.Census) -> None:
+        self._agenda, self._members = around.agenda, around.members
+        self._links, self._overlay = around.links, around.overlay
         self._census = census
         self._by_level: dict[int, list[Member]] = {}
 

@@ -1,6 +1,7 @@
 """(centre, count) pairs on the wire: little-endian float32 features, then a uint32 count."""
 
 from functools import cache
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -34,14 +35,18 @@ def check(summaries: list[bytes], features: int, max_pieces: float = np.inf) -> 
     if not any(summaries):
         return [0] * len(summaries)
     size = layout(features).itemsize
-    lengths = np.array([len(packed) for packed in summaries], np.int64)
-    if (lengths % size).any() or lengths.max() > max_pieces * size:
+    lengths = list(map(len, summaries))
+    if any(length % size for length in lengths) or max(lengths) > max_pieces * size:
         raise MalformedError("a summary has the wrong size")
-    centres, counts = unpack(b"".join(summaries), features)
-    if (np.abs(centres) > MAX_SCALED).any() or np.isnan(centres).all(axis=1).any():
+    pairs = np.frombuffer(b"".join(summaries), layout(features))
+    values, counts = pairs["centre"].T.copy(), pairs["count"]
+    with np.errstate(invalid="ignore"):
+        is_sound = np.abs(values) <= MAX_SCALED
+    if not (is_sound.all() or ((is_sound | np.isnan(values)).all() and is_sound.any(axis=0).all())):
         raise MalformedError("a summary has an infinite or empty centre")
     if counts.min() < 1:
         raise MalformedError("a summary has an impossible count")
-    so_far = np.append(0, counts.cumsum())[lengths.cumsum() // size]
-    totals: list[int] = np.diff(so_far, prepend=0).tolist()
-    return totals
+    so_far = np.zeros(len(counts) + 1, np.int64)
+    counts.cumsum(out=so_far[1:])
+    ends = so_far[[0, *accumulate(length // size for length in lengths)]].tolist()
+    return [end - start for start, end in pairwise(ends)]

@@ -29,6 +29,8 @@ from p2pgrid.protocol.windows import Clustering, Surroundings
 _STUCK_PROBES = 10
 # Between two polls, over the whole grid. Nodes choose at random, so 1 would miss many windows.
 _FITS_PER_WINDOW = 2
+# For one node, between two polls: it may be the only one that can fit a window.
+_LEAST_FITS = 0.1
 _NOTHING = Tally(0, 0, 0)
 
 
@@ -52,12 +54,10 @@ class Waves(Clustering[_Window]):
     def __init__(self, around: Surroundings) -> None:
         super().__init__(around)
         self._router = around.router
-        self._partners = Partners(
-            self._agenda, self._members, self._links, around.overlay, self._census
-        )
+        self._partners = Partners(around, self._census)
         self._ready: dict[int, _Window] = {}
         self._is_fitting = False
-        self._fits_since_poll = 0
+        self._fits_left = 0
         self._moved_at = self._agenda.now
 
     def _new_window(self, start_us: int, kept: Result | None) -> _Window:
@@ -198,11 +198,10 @@ class Waves(Clustering[_Window]):
 
         After its share of a backlog, a node polls before it fits more, since peers have done those.
         """
-        share = _FITS_PER_WINDOW * len(self._active) / max(len(self._census), 1)
-        has_done_share = self._fits_since_poll >= share and len(self._active) > 1
+        has_done_share = self._fits_left <= 0 and len(self._active) > 1
         if self._is_fitting or not self._ready or has_done_share:
             return
-        self._fits_since_poll += 1
+        self._fits_left -= 1
         window = self._ready.pop(self._agenda.rng.choice(list(self._ready)))
         self._is_fitting = window.has_job = True
         what = window.start_us, window.wave, window.held.depth, window.held.parts(0), window.result
@@ -231,8 +230,12 @@ class Waves(Clustering[_Window]):
             # Only a poll tells a gateway with no sensors of a window, and a replay waits for it.
             self._gap_s = min(self._gap_s, self._settings.gossip.probe_interval_s / 4)
         self._forget_summaries()
-        self._fits_since_poll = 0
+        if self._active:
+            share = _FITS_PER_WINDOW * len(self._active) / max(len(self._census), 1)
+            self._fits_left = int(max(share, _LEAST_FITS) + self._agenda.rng.random())
         self._fit_next()
+        if self._active and all(window.has_job for window in self._active.values()):
+            return []  # The answers could only wait, and would slow the jobs.
         peers = self._zone_peers() or self._linked_peers()
         iens = self._agenda.rng.sample(peers, min(self._settings.clouds.iens, len(peers)))
         for peer in iens:
@@ -298,7 +301,9 @@ class Waves(Clustering[_Window]):
             if holding.versions is not None or self._would_be_recent(holding.start_us):
                 self._asked_about(holding.start_us)
             return
-        has_news = window.held.deepen(holding.depth)
+        has_news = holding.depth > window.held.depth and window.held.deepen(holding.depth)
+        if not (has_news or holding.summaries or holding.result or holding.is_disputed):
+            return
         if holding.result and holding.rank != window.rank:  # Several peers give the same one.
             has_news |= self._adopt(window, holding.result)
         is_new_dispute = holding.rank == window.rank not in (window.unbeatable, window.disputed)

@@ -80,8 +80,9 @@ def window_points(spool: SpoolStore, basis: Basis, name: str, start_us: int) -> 
 
 class Clustering(ABC, Generic[W]):
     def __init__(self, around: Surroundings) -> None:
-        self._agenda, self._members, self._links, self._gossiper = around[:4]
-        self._spool, self._settings, self._on_result_kept = around[4:7]
+        self._agenda, self._members, self._links = around.agenda, around.members, around.links
+        self._gossiper, self._spool, self._settings = around.gossiper, around.spool, around.settings
+        self._on_result_kept = around.on_result_kept
         self._me = self._members.me
         self.basis = Basis.of(self._settings)
         self.clock_us = self._own_clock_us = -END_OF_TIME_US
