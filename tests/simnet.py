@@ -9,7 +9,7 @@ import numpy as np
 
 from p2pgrid.model.rows import Rows
 from p2pgrid.model.settings import AlertSettings, CloudSettings, GridSettings, ReplaySettings
-from p2pgrid.model.times import END_OF_TIME_US, duration_us
+from p2pgrid.model.times import END_OF_TIME_US, HOUR_US
 from p2pgrid.protocol import messages
 from p2pgrid.protocol.agenda import Report
 from p2pgrid.protocol.events import Done, Leave
@@ -19,7 +19,6 @@ from p2pgrid.sim import host as machine
 from p2pgrid.sim import network
 from p2pgrid.warehouse.writer import Warehouse
 
-HOUR_US = duration_us("1h")
 NO_ALERTS = AlertSettings(enabled=False)
 START_US = 480_000 * HOUR_US
 
@@ -42,7 +41,21 @@ def grid_settings(replay=None, alerts=NO_ALERTS, **clouds):
 
 
 class Host(machine.Host):
+    is_frozen = False
+
+    def _resume(self, node, call, arguments):
+        if self.is_frozen and self.node is node:
+            self._held.append((call, arguments))
+        else:
+            super()._resume(node, call, arguments)
+
+    def thaw(self):
+        self.is_frozen, held, self._held = False, self._held, []
+        for call, arguments in held:
+            self.later(self.net.now, call, *arguments)
+
     def _new_node(self, profile, rng):
+        self.is_frozen, self._held = False, []
         if self.role == "operator":
             return Peer(profile, self.net.now, rng)
         return super()._new_node(profile, rng)

@@ -8,8 +8,6 @@ from p2pgrid.cli.options import FileValues, Json, reads_files
 from p2pgrid.model.errors import needs_extra
 from p2pgrid.net.control import Document
 
-_ROLES = ("static", "mobile", "gateway")
-
 
 @reads_files
 def simulate(
@@ -124,8 +122,8 @@ def _traffic(traffic: Document) -> output.View:
             ),
             *([_size(steady[role]["bytes_per_day"])] if steady else []),
         )
-        for role in _ROLES
-        if role in traffic["run"]
+        for role in traffic["run"]
+        if role != "seconds"
     ]
     headings = [f"{name} ({span['seconds']:,.0f} s)" for name, span in spans.items() if span]
     return [output.table(["Each node, both ways", *headings, *(["A day"] if steady else [])], rows)]

@@ -6,13 +6,13 @@ day, shaped after the paper's Table 2, times seeded noise.
 """
 
 import itertools
-import math
 import string
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 import numpy as np
 
+from p2pgrid.model import plane
 from p2pgrid.model.nodes import Position
 from p2pgrid.model.rows import Floats, Ints, Rows
 from p2pgrid.model.times import SECOND_US, to_us
@@ -27,7 +27,6 @@ _BUS_M_PER_S = 5
 _DAY = datetime(2024, 3, 20, _FIRST_HOUR, tzinfo=UTC)
 _NORTH_WEST = Position(51.5290, -0.0330)
 _CELL_M = 150
-_DEGREE_M = 111_195
 # A neighbouring cell gets about a sixth of what a source's own cell does.
 _REACH_CELLS = 0.75
 
@@ -124,19 +123,17 @@ def _through_the_day(profile: _Profile, seconds: Ints) -> Floats:
 
 
 def _readings(seconds: Ints, cells: Floats, rng: np.random.Generator) -> Rows:
-    values = _through_the_day(_BACKGROUND, seconds)
+    values, (east, south) = _through_the_day(_BACKGROUND, seconds), cells.T.copy()
     for place, sources in _PLACES.items():
-        squares = [((cells - _coordinates(source)) ** 2).sum(axis=1) for source in sources.split()]
+        squares = [
+            (east - x) ** 2 + (south - y) ** 2 for x, y in map(_coordinates, sources.split())
+        ]
         exposure = np.exp(-np.min(squares, axis=0) / _REACH_CELLS**2) * rng.uniform(0.9, 1.1)
         values += exposure[:, None] * _through_the_day(_EMISSIONS[place], seconds)
     gusts = rng.normal(0, 0.06, (_SECONDS // 600 + 1, len(FEATURES)))
     slow = np.column_stack([np.interp(seconds / 600, np.arange(len(gusts)), g) for g in gusts.T])
     values = (values * np.exp(slow + rng.normal(0, 0.05, values.shape))).round(1)
-    east, south = cells.T * _CELL_M / _DEGREE_M
-    lat, lon = (
-        _NORTH_WEST.lat - south,
-        _NORTH_WEST.lon + east / math.cos(math.radians(_NORTH_WEST.lat)),
-    )
+    lat, lon = plane.degrees(cells * [_CELL_M, -_CELL_M], _NORTH_WEST).T
     return Rows(
         to_us(_DAY) + seconds * SECOND_US,
         {"lat": lat.round(5), "lon": lon.round(5), **dict(zip(FEATURES, values.T, strict=True))},

@@ -21,6 +21,8 @@ from p2pgrid.model.settings import CloudSettings
 from p2pgrid.scenario import east_london
 from p2pgrid.scenario.config import PlayConfig, ScenarioConfig
 
+# In the order in which a swarm or a simulation lists its nodes.
+ROLES = "static", "mobile", "gateway"
 _MOBILE_FIXES, _MOBILE_SPAN_M = 10, 200
 
 
@@ -39,6 +41,18 @@ class Script(NamedTuple):
     start_us: int
     end_us: int
     clouds: CloudSettings
+
+    @property
+    def heading(self) -> dict[str, object]:
+        """What the report of a swarm or a simulation starts with."""
+        clouds = self.clouds
+        return {
+            "source": self.source,
+            "synthetic": self.is_synthetic,
+            "features": clouds.feature_names,
+            "scale": [float(clouds.known_scales[name]) for name in clouds.feature_names],
+            **{key: getattr(clouds, key) for key in ("method", "k", "iens", "window")},
+        }
 
     @property
     def fingerprint(self) -> str:
@@ -146,8 +160,9 @@ def _node_names(wanted: list[str]) -> list[str]:
 
 def _travels(rows: Rows) -> bool:
     """Whether it takes a mobile node. GPS jitter does not, nor a station that was once moved."""
-    fixes = rows.fixes[plane.is_fix(*rows.fixes.T)]
-    if len(np.unique(fixes, axis=0)) < _MOBILE_FIXES:
+    fixes = rows.fixes
+    fixes = fixes[plane.is_fix(*fixes.T)]
+    if len(np.unique(fixes @ [1, 1j])) < _MOBILE_FIXES:
         return False
     corners = np.quantile(fixes, [0.05, 0.95], axis=0).tolist()
     return Position(*corners[0]).metres_to(Position(*corners[1])) > _MOBILE_SPAN_M

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from p2pgrid.model import flags
+from p2pgrid.model import flags, plane
 from p2pgrid.model.nodes import Position
 from p2pgrid.model.rows import Floats, Ints, Rows, is_text
 from p2pgrid.model.times import SECOND_US
@@ -29,9 +29,10 @@ def drive(
     legs_m = np.array([a.metres_to(b) for a, b in itertools.pairwise(route)])
     fixes = shuttle(stops, legs_m, metres_per_s * (times_us - times_us[0]) / SECOND_US).round(5)
     waypoints, which = np.unique(fixes.round(3), axis=0, return_inverse=True)
-    places = np.array([position for position, _ in stations])
-    squeeze = np.array([1, np.cos(np.radians(stops[0, 0]))])
-    nearest = np.array([(((places - at) * squeeze) ** 2).sum(axis=1).argmin() for at in waypoints])
+    places = plane.metres(np.array([position for position, _ in stations]), route[0])
+    nearest = np.array(
+        [((places - at) ** 2).sum(axis=1).argmin() for at in plane.metres(waypoints, route[0])]
+    )
     names = [name for name, column in stations[0][1].columns.items() if not is_text(column)]
     columns = {name: np.full(len(times_us), np.nan) for name in names}
     for station in np.unique(nearest):

@@ -69,8 +69,6 @@ class Host:
         self.clock_us = -END_OF_TIME_US
         self.node: Node | None = None
         self.ends: dict[Connection, End] = {}
-        self.is_frozen = False
-        self._held: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
         self._lanes_free_at: dict[str, float] = {}
         self._alarm = float("inf")
 
@@ -96,7 +94,6 @@ class Host:
         self.spool.recall_alerts()
         self.node = self._new_node(profile, Random(self.net.rng.random()))
         self.ends, self._lanes_free_at, self._alarm = {}, {}, float("inf")
-        self.is_frozen, self._held = False, []
         position = self.spool.latest_rows(1).last_position
         self.handle(Sampled(self.spool.times_since(since_us), position))
         self.handle(DataTime(self.clock_us))
@@ -110,11 +107,6 @@ class Host:
     def crash(self) -> None:
         self.node = None
 
-    def thaw(self) -> None:
-        self.is_frozen, held, self._held = False, self._held, []
-        for call, arguments in held:
-            self.later(self.net.now, call, *arguments)
-
     def sample(self, rows: Rows) -> None:
         self.spool.append(self.stream, rows)
         self.handle(Sampled(rows.times_us, rows.last_position if self.role == "mobile" else None))
@@ -124,13 +116,11 @@ class Host:
         self.handle(DataTime(clock_us))
 
     def later(self, time: float, call: Callable[..., None], *arguments: Any) -> None:
-        """Calls unless this run has ended by then, and waits out a freeze."""
+        """Calls unless this run has ended by then."""
         self.net.at(time, self._resume, self.node, call, arguments)
 
     def _resume(self, node: Node, call: Callable[..., None], arguments: tuple[Any, ...]) -> None:
-        if self.node is node and self.is_frozen:
-            self._held.append((call, arguments))
-        elif self.node is node:
+        if self.node is node:
             call(*arguments)
 
     def handle(self, event: Event) -> None:

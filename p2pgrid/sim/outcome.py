@@ -10,13 +10,13 @@ from p2pgrid.model.rows import Floats
 from p2pgrid.model.times import iso
 from p2pgrid.protocol.results import Result, WindowReport, report
 from p2pgrid.protocol.windows import window_points
+from p2pgrid.scenario.script import ROLES
 from p2pgrid.sim.host import Host
 from p2pgrid.sim.meter import KINDS, RECEIVED, SENT, Snapshot
 from p2pgrid.sim.scoring import Central
 from p2pgrid.sim.simulation import Simulation
 
 Document = dict[str, Any]
-_ROLES = ("static", "mobile", "gateway")
 
 
 class Verdict(NamedTuple):
@@ -81,7 +81,7 @@ def _verdict(
 
 
 def describe(sim: Simulation, verdicts: list[Verdict], unsettled: list[str]) -> Document:
-    windows, marks, clouds = [v.document for v in verdicts], sim.marks, sim.settings.clouds
+    windows, marks = [verdict.document for verdict in verdicts], sim.marks
     zero = Snapshot(0, np.zeros_like(marks["joined"].counts))
     whole = _difference(marks["joined"], marks["end"])
     steady = _difference(marks["first close"], marks["last close"])
@@ -90,12 +90,9 @@ def describe(sim: Simulation, verdicts: list[Verdict], unsettled: list[str]) -> 
         for key in ("apmm", "cost_ratio", "agree_s")
     )
     return {
-        "source": sim.script.source,
+        **sim.script.heading,
         "synthetic": sim.script.is_synthetic or bool(sim.config.vehicles),
         "seed": sim.config.seed,
-        "features": sim.basis.features,
-        "scale": sim.basis.scale,
-        **{key: getattr(clouds, key) for key in ("method", "k", "iens", "window")},
         "sampled": sum(host.spool.sampled for host in sim.hosts),
         "stored": sim.warehouse.reader().count_rows(),
         "unsampled": sum(player.unsampled for player in sim.players.values()),
@@ -115,7 +112,7 @@ def describe(sim: Simulation, verdicts: list[Verdict], unsettled: list[str]) -> 
         "gateways": _gateways(sim, whole),
         "agents": [
             _agent(host, whole.counts[row])
-            for row, host in sorted(enumerate(sim.hosts), key=lambda h: _ROLES.index(h[1].role))
+            for row, host in sorted(enumerate(sim.hosts), key=lambda h: ROLES.index(h[1].role))
         ],
         "windows": windows,
     }
@@ -144,7 +141,7 @@ def _totals(counts: Floats) -> Document:
 def _traffic(sim: Simulation, span: Snapshot, windows: int = 0) -> Document:
     """Means over each role's nodes. Those that crashed would flatter them, and are left out."""
     roles = {}
-    for role in _ROLES:
+    for role in ROLES:
         rows = [row for row, host in enumerate(sim.hosts) if host.role == role]
         if rows := [row for row in rows if sim.hosts[row].name not in sim.schedule.crashed] or rows:
             mean = span.counts[rows].mean(axis=0)

@@ -7,13 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from p2pgrid.files import pictures
+from p2pgrid.model import plane
+from p2pgrid.model.nodes import Position
 from p2pgrid.sim.meter import RECEIVED
 from p2pgrid.sim.outcome import Verdict
 from p2pgrid.sim.simulation import Simulation
 
 # Colours that colour-blind readers can tell apart, each with a shape of its own.
 _LOOKS = {"static": ("#0072B2", "o"), "mobile": ("#E69F00", "^"), "gateway": ("#009E73", "s")}
-_METRES_PER_DEGREE = 111_195
 
 
 def save(sim: Simulation, verdicts: list[Verdict], path: Path) -> None:
@@ -28,13 +29,12 @@ def save(sim: Simulation, verdicts: list[Verdict], path: Path) -> None:
 def _draw_topology(axes: Axes, sim: Simulation) -> None:
     places = [sim.topology.places[host.name] for host in sim.hosts]
     if all(places):
-        origin = np.min(np.array(places), axis=0)
-        metres = _METRES_PER_DEGREE * np.array([1, np.cos(np.radians(origin[0]))])
-        points = ((np.array(places) - origin) * metres)[:, ::-1]
+        origin = Position(*np.array(places).min(axis=0))
+        points = plane.metres(np.array(places), origin)
         for actor in sim.cast.actors.values():
             if actor.role == "mobile":
                 fixes = actor.rows.fixes[:: max(1, len(actor.rows) // 5000)]
-                north, east = ((fixes - origin) * metres).T
+                east, north = plane.metres(fixes, origin).T
                 axes.plot(east, north, ".", color=_LOOKS["mobile"][0], markersize=1, alpha=0.3)
         axes.set(xlabel="Metres east", ylabel="Metres north")
     else:

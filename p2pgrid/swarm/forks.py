@@ -14,6 +14,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import closing
 from typing import NoReturn, TypeVar
 
 from p2pgrid.model.errors import UserError, describe
@@ -68,29 +69,10 @@ class Forks:
         os.read(self._lifeline, 1)
         os._exit(1)
 
-    def call(self, job: Callable[[], T]) -> T:
-        """Run `job` in a child, so that what it imports and allocates never reaches the agents."""
-        read_end, write_end = os.pipe()
-
-        def main() -> None:
-            with os.fdopen(write_end, "wb") as pipe:
-                try:
-                    pickle.dump(job(), pipe)
-                except (UserError, OSError) as error:
-                    pickle.dump(UserError(describe(error)), pipe)
-
-        pid = self.start(main)
-        os.close(write_end)
-        with os.fdopen(read_end, "rb") as pipe:
-            pickled = pipe.read()
+    def wait(self, pid: int) -> int:
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         self._children.remove(pid)
-        if status:
-            raise UserError(f"reading the data stopped with status {status}")
-        outcome: T | UserError = pickle.loads(pickled)
-        if isinstance(outcome, UserError):
-            raise outcome
-        return outcome
+        return status
 
     def reap(self) -> dict[int, int]:
         """The children that have ended, each with its exit status or minus its signal."""
@@ -115,3 +97,26 @@ class Forks:
             self.reap()
         os.close(self._held_end)
         os.close(self._lifeline)
+
+
+def apart(doing: str, job: Callable[[], T]) -> T:
+    """Runs `job` in a child, so that what it imports and allocates never reaches the agents."""
+    read_end, write_end = os.pipe()
+
+    def main() -> None:
+        with os.fdopen(write_end, "wb") as pipe:
+            try:
+                pickle.dump(job(), pipe)
+            except (UserError, OSError) as error:
+                pickle.dump(UserError(describe(error)), pipe)
+
+    with closing(Forks()) as forks, os.fdopen(read_end, "rb") as pipe:
+        pid = forks.start(main)
+        os.close(write_end)
+        pickled = pipe.read()
+        if status := forks.wait(pid):
+            raise UserError(f"{doing} stopped with status {status}")
+    outcome: T | UserError = pickle.loads(pickled)
+    if isinstance(outcome, UserError):
+        raise outcome
+    return outcome

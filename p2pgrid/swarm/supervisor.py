@@ -1,5 +1,6 @@
 """Running a swarm: start its agents, restart any that die, and see when the job is done."""
 
+import importlib
 import os
 import tempfile
 import time
@@ -11,9 +12,6 @@ from pathlib import Path
 
 import msgspec
 
-# numpy loads this on first use, which every agent would otherwise pay for after the fork.
-import numpy.ma  # noqa: F401
-
 from p2pgrid.agent import daemon, paths
 from p2pgrid.agent.enrolment import Enrolled
 from p2pgrid.model.errors import StorageError, UserError
@@ -21,21 +19,22 @@ from p2pgrid.model.settings import GridSettings
 from p2pgrid.net import control
 from p2pgrid.net.control import Document
 from p2pgrid.protocol.results import Basis
-from p2pgrid.scenario.script import Script, prepare
+from p2pgrid.scenario.script import ROLES, Script, prepare
 from p2pgrid.swarm import staging
 from p2pgrid.swarm.config import MAX_STATIONS, SwarmConfig
-from p2pgrid.swarm.forks import Forks
+from p2pgrid.swarm.forks import Forks, apart
 from p2pgrid.warehouse.location import Location, public_name
 from p2pgrid.warehouse.reader import UnreadableError, reading
 from p2pgrid.warehouse.writer import Warehouse
 
 LOG = "agent.log"
 _DEFAULT_PARENT = Path("grids")
-_ROLE_ORDER = ("static", "mobile", "gateway")
 _MAX_CRASHES = 3
 _CHECK_EVERY_S = 0.05
 _ANSWER_WITHIN_S = 3
 _NODE_NICENESS = 5
+# Every agent would otherwise load these for itself, after the fork.
+_LOADED_ON_FIRST_USE = "numpy.ma", "encodings.idna", "encodings.utf_8_sig"
 
 
 @contextmanager
@@ -43,8 +42,7 @@ def launch(
     config: SwarmConfig, grid: Path | None, tell: Callable[[str], None]
 ) -> Iterator["Swarm"]:
     with ExitStack() as stack:
-        with closing(Forks()) as reader:
-            script = reader.call(partial(prepare, config, MAX_STATIONS, tell))
+        script = apart("reading the data", partial(prepare, config, MAX_STATIONS, tell))
         if grid is None:
             _DEFAULT_PARENT.mkdir(exist_ok=True)
             grid = Path(
@@ -52,8 +50,7 @@ def launch(
             )
         warehouse = staging.warehouse_of(grid, config)
         if config.warehouse:
-            with closing(Forks()) as checker:
-                checker.call(partial(_check_warehouse, warehouse))
+            apart("checking the warehouse", partial(_check_warehouse, warehouse))
         staging.claim(grid, script)
         stack.enter_context(paths.locked(grid, "a swarm"))
         ports = stack.enter_context(ExitStack())
@@ -89,7 +86,7 @@ class Swarm:
         self.grid = grid
         self._warehouse = warehouse
         self._script = script._replace(parts=[])
-        self._settings = settings
+        self._basis = Basis.of(settings)
         self._agents = agents
         self._forks = forks
         self._ports = ports
@@ -101,6 +98,8 @@ class Swarm:
         self._started_at = time.monotonic()
 
     def start(self) -> None:
+        for module in _LOADED_ON_FIRST_USE:
+            importlib.import_module(module)
         for agent in self._agents:
             self._fork(agent)
             # The others join through the gateways, and a refused dial would cost them seconds.
@@ -160,10 +159,6 @@ class Swarm:
             rows, windows = warehouse.count_rows(), warehouse.count_windows(self._basis.digest)
         return f"stored {rows:,} of {self._script.rows:,} rows, and the clouds of {windows} windows"
 
-    @property
-    def _basis(self) -> Basis:
-        return Basis.of(self._settings)
-
     def _outcome(self) -> Document | None:
         states = []
         for agent in self._agents:
@@ -182,7 +177,7 @@ class Swarm:
             return None
         agents = []
         for agent in sorted(
-            self._agents, key=lambda a: (_ROLE_ORDER.index(a.certificate.role), a.folder)
+            self._agents, key=lambda a: (ROLES.index(a.certificate.role), a.folder)
         ):
             if (view := self._ask(agent, "clouds")) is None:
                 return None
@@ -193,15 +188,10 @@ class Swarm:
             )
         with reading(self._warehouse) as warehouse:
             stored, windows = warehouse.count_rows(), warehouse.windows(self._basis.digest)
-        clouds = self._settings.clouds
         return {
-            "source": self._script.source,
-            "synthetic": self._script.is_synthetic,
+            **self._script.heading,
             "grid": str(self.grid.absolute()),
             "warehouse": public_name(self._warehouse),
-            "features": self._basis.features,
-            "scale": self._basis.scale,
-            **{key: getattr(clouds, key) for key in ("method", "k", "iens", "window")},
             "sampled": sum(state["sampled"] for state in states),
             "stored": stored,
             "restarts": self._restarts,
