@@ -2,23 +2,21 @@
 
     P2PGRID_DATA=FOLDER python scripts/alert_figures.py [PART ...]
 
-The parts are earthquake, labelled, injected, feedback, untouched and speed. The earthquake
-experiment is synthetic, as are all injected episodes and glitches.
+The parts are earthquake, labelled, injected, feedback and untouched. The earthquake experiment
+is synthetic, as are all injected episodes and glitches.
 """
 
 import os
 import sys
-import time
 from functools import cache
 from pathlib import Path
 
 import alert_series
 import alert_windows
-import msgspec
 import numpy as np
-from alert_scoring import WINDOW_S, Thresholds, Truth, detect, joined
+from alert_scoring import Thresholds, Truth, detect, joined
 
-from p2pgrid.mining.detector import WATCHED, Detector
+from p2pgrid.mining.detector import WATCHED
 
 SEEDS = 20
 TUNING, SCORED = ("2023-01", "2023-12"), ("2024-01", "2025-10")
@@ -153,20 +151,8 @@ def untouched():
     return []
 
 
-def speed():
-    for count in 5, 300:
-        values = np.random.default_rng(0).uniform(5, 15, count).tolist()
-        detector, began = Detector("pm25", WINDOW_S), time.process_time()
-        for window in range(20_000):
-            detector.resolve(detector.look((6_000_000 + window) * 300_000_000, values), ())
-        took_us = (time.process_time() - began) / 20_000 * 1e6
-        size = len(msgspec.msgpack.encode(detector.state))
-        print(f"a normal window of {count} values: {took_us:.1f} µs, state {size} bytes")
-    return []
-
-
 def main():
-    parts = {x.__name__: x for x in (earthquake, labelled, injected, feedback, untouched, speed)}
+    parts = {x.__name__: x for x in (earthquake, labelled, injected, feedback, untouched)}
     if "P2PGRID_DATA" not in os.environ or not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)
     targets = []

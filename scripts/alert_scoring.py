@@ -7,9 +7,9 @@ import numpy as np
 
 from p2pgrid.mining.detector import Detector
 from p2pgrid.model.health import LIMITS
+from p2pgrid.model.sums import DAY_S
 
 WINDOW_S = 300
-DAY_S = 86_400
 MONTH_S = 30 * DAY_S
 WRONG_VERDICTS = 0.1
 
