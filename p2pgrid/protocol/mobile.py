@@ -30,13 +30,20 @@ def upload_interval_s(settings: GridSettings, is_metered: bool) -> float:
 
 
 def closing_time_us(own_clock_us: int, members: Members, settings: GridSettings) -> int:
-    """How far a static node's windows may close, given the points that may be on their way."""
+    """How far a static node's windows may close, given the points that may be on their way.
+
+    In a replay none closes until all of its nodes have been seen: it would be polled for in vain,
+    and judged as if the neighbours were not there.
+    """
     mobiles = [mobile.record for mobile in members.current("mobile") if mobile.record.has_sensors]
     if settings.replay is None:
         waits_s = (2 * upload_interval_s(settings, record.is_metered) for record in mobiles)
         return own_clock_us - round(max(waits_s, default=0) * SECOND_US)
+    if not all(
+        name in members.by_name for name in (*settings.replay.nodes, *settings.replay.mobiles)
+    ):
+        return -END_OF_TIME_US
     handed = [record.handed_until_us for record in mobiles]
-    handed += [None for name in settings.replay.mobiles if name not in members.by_name]
     return min([own_clock_us, *(-END_OF_TIME_US if us is None else us for us in handed)])
 
 

@@ -86,9 +86,6 @@ class Watch:
         self._witness = Witness(
             agenda, router, spool, self._window_us, lambda q: self._detector((members.me.name, q))
         )
-        # A replay's first windows would otherwise be judged as if the node were alone.
-        self._unmet = {*(settings.replay.nodes if settings.replay else ())} - {*members.by_name}
-        members.listeners.append(self._member_changed)
         self._limits = settings.alerts.known_limits
         memory = msgspec.msgpack.decode(spool.learned, type=_Memory) if spool.learned else None
         if memory is None or memory.window_us != self._window_us:
@@ -109,11 +106,11 @@ class Watch:
             if spell.head == members.me.name
         }
         board.listeners.append(self._learn)
+        members.listeners.append(self._member_changed)
         self._hold_back()
 
-    def _member_changed(self, member: Member) -> None:
-        if member.name in self._unmet:
-            self._unmet.remove(member.name)
+    def _member_changed(self, _: Member) -> None:
+        if self._read_until_us == -END_OF_TIME_US:
             self.proceed()
 
     def receive(self, sender: Member, message: Doubt | Testimony) -> None:
@@ -161,7 +158,7 @@ class Watch:
 
     def proceed(self) -> None:
         self._witness.answer_until(ready_us := self._ready_until_us)
-        if not (self._is_busy or self._unmet) and self._read_until_us < ready_us:
+        if not self._is_busy and self._read_until_us < ready_us:
             self._is_busy = True
             self._agenda.work(
                 "spool", partial(self._read, self._read_until_us, ready_us), self._got

@@ -94,9 +94,6 @@ class Clustering(ABC, Generic[W]):
         self._premature: set[int] = set()
         self._jobs_on_spool = 0
         self._census = Census()
-        # A replay also waits for those of its nodes that have yet to be seen.
-        for name in self._settings.replay.nodes if self._settings.replay else ():
-            self._census.mark(name, True)
         self._census.mark(self._me.name, self._me.clusters)
         self._awaited: set[Member] = set()
         self._gap_s = self._settings.gossip.poll_interval_s
@@ -262,10 +259,10 @@ class Clustering(ABC, Generic[W]):
     def _member_changed(self, member: Member) -> None:
         best = self._members.by_name[member.name]
         is_owner = best.is_live and best.clusters and self._shares_basis(best)
-        if member.role == "mobile":
-            self.set_clock(self._own_clock_us)
         if self._census.mark(best.name, is_owner):
             self._census_changed(best.name)
+        if member.role == "mobile" or self.clock_us == -END_OF_TIME_US:
+            self.set_clock(self._own_clock_us)
 
     def _census_changed(self, name: str) -> None:
         # In a large grid someone is always coming or going, so only our own zone hurries us.

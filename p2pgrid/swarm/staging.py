@@ -104,7 +104,8 @@ def _timers_for(agents: int) -> GossipSettings:
     crowding = max(1.0, agents / CORES / 12)
     return GossipSettings(
         probe_interval_s=round(crowding, 2),
-        poll_interval_s=round(0.02 * crowding, 3),
+        # In a crowd, polls would take the time that their answers need.
+        poll_interval_s=round(0.02 * (2 * crowding - 1), 3),
         delivery_interval_s=round(0.1 * crowding, 2),
         upload_interval_s=round(0.2 * crowding, 2),
     )

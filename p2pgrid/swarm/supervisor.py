@@ -2,11 +2,12 @@
 
 import importlib
 import os
+import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -116,6 +117,10 @@ class Swarm:
             os.dup2(log.fileno(), 2)
         if agent.certificate.role != "gateway":
             os.nice(_NODE_NICENESS)  # Everyone waits for the gateway, so it goes first.
+            if sys.platform == "linux":
+                # Each message would otherwise take the core from a node that is at work.
+                with suppress(OSError):  # A sandbox may forbid it.
+                    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         daemon.run(agent.folder)
 
     def _pause(self, seconds: float) -> None:
