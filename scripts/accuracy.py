@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans
+from threadpoolctl import threadpool_limits
 
 K = 3
 STARTS = 20
@@ -77,7 +78,8 @@ def nan_aware_kmeans(points, k=K):
 def central_kmeans(points):
     if np.isnan(points).any():
         return nan_aware_kmeans(points)
-    return KMeans(K, n_init=STARTS, random_state=0).fit(points).cluster_centers_
+    with threadpool_limits(1):  # On a busy machine its threads spin, waiting for each other.
+        return KMeans(K, n_init=STARTS, random_state=0).fit(points).cluster_centers_
 
 
 def compare(points, owners, centres_by_node):

@@ -17,10 +17,10 @@ from p2pgrid.analysis.occasions import Occasions, grid_wide, in_words
 from p2pgrid.mining.patterns import NEW, founders, match
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.settings import PatternSettings
+from p2pgrid.model.times import HOUR_US
 from p2pgrid.protocol import catalogue
 from p2pgrid.warehouse.reader import reading
 
-HOUR_US = 3_600_000_000
 HOURS = pd.date_range("2024-01-01", periods=6 * 168, freq="h", tz="UTC")
 IS_RUSH = (HOURS.day_of_week < 5) & HOURS.hour.isin([7, 8, 9])
 
