@@ -29,7 +29,8 @@ def step_means(rows: Rows, features: Sequence[str], scale: Sequence[float], step
 
 
 def to_points(rows: Rows, features: Sequence[str], scale: Sequence[float], step_us: int) -> Floats:
-    return _means(rows, features, scale, step_us)[1] / np.array(scale)
+    points: Floats = _means(rows, features, scale, step_us)[1] / np.array(scale)
+    return points
 
 
 def _means(

@@ -31,7 +31,7 @@ def group(pieces: Pieces, size: int, contenders: Sequence[Floats] = ()) -> Ints:
         return np.arange(len(pieces.counts))
     # A row per feature, since a station has a few of them and can have years of points.
     values = np.ascontiguousarray(pieces.centres.T)
-    is_had = ~np.isnan(values).all(axis=1)
+    is_had = np.array([not np.isnan(row).all() for row in values])
     is_had[0] = True  # A cut needs a coordinate, even if no piece has any.
     values = values[is_had]
     missing = np.isnan(values)
@@ -78,7 +78,7 @@ def _split(coordinates: Floats, weights: Floats, labels: Ints, size: int) -> Int
         spreads = np.array([np.bincount(labels, weights * x**2, groups) for x in offsets])
         above = offsets.take((len(labels) * spreads.argmax(axis=0)).take(labels) + every) > 0
         sides = 2 * labels + above
-        divisible = np.bincount(sides, minlength=2 * groups).reshape(groups, 2).all(axis=1)
+        divisible = np.bincount(sides, minlength=2 * groups).reshape(groups, 2).min(axis=1) > 0
         spread = spreads.sum(axis=0) * divisible
         chosen = np.argsort(-spread)[: min(size - groups, groups // 2 + 1, divisible.sum())]
         chosen = chosen[divisible[chosen]]
