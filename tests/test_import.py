@@ -14,7 +14,7 @@ from stores import asked, consignment, deliver, hours, minutes, period, query
 
 from p2pgrid import correcting, querying
 from p2pgrid.importing import import_files
-from p2pgrid.mining.digest import digest
+from p2pgrid.mining.digest import Digest
 from p2pgrid.model.datasets import FileOptions, Selection
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Position
@@ -275,7 +275,9 @@ def test_a_thin_nodes_rows_count_once_beside_its_card_and_survive_an_export(
 ):
     rows = minutes(0, 60, no2=np.resize([110, 10, 10, 10, 10], 60))
     take(lines(*(f"{n:02} {value}" for n, value in enumerate(rows.columns["no2"]))))
-    warehouse.store([consignment("a", 0, digest(rows, 300_000_000, {}, [rows.times_us[55]]))])
+    digest = Digest(rows, 300_000_000)
+    digest.event_starts_us.add(rows.times_us[55])
+    warehouse.store([consignment("a", 0, digest.to_send())])
     assert hours(where) == [(30, 1)]
     output("export", where, "-o", tmp_path / "out.csv")
     output("import", tmp_path / "out.csv", "--warehouse", tmp_path / "copy.db")

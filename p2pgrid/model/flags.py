@@ -5,7 +5,7 @@ Flags are words in a text column, so they read the same in SQL, in a spreadsheet
 
 import numpy as np
 
-from p2pgrid.model.rows import Floats, Rows
+from p2pgrid.model.rows import MAX_MAGNITUDE, UNDATED, Floats, Rows
 
 WARM_UP = "warm-up"
 OUT_OF_RANGE = "out-of-range"
@@ -69,6 +69,12 @@ def usable(rows: Rows, name: str) -> Floats:
     values, flags = rows.numbers(name), rows.texts(name + FLAG)
     ruled_out = set(filter(excludes, set(flags)))
     return np.where([flag in ruled_out for flag in flags], np.nan, values) if ruled_out else values
+
+
+def countable(rows: Rows, name: str) -> Floats:
+    """The usable values, less any that is too large to sum or whose time is a guess."""
+    values = usable(rows, name)
+    return np.where((np.abs(values) < MAX_MAGNITUDE) & (rows.numbers(UNDATED) != 1), values, np.nan)
 
 
 def uncalibrated(rows: Rows, name: str) -> Floats:

@@ -47,8 +47,10 @@ class SpoolStore(Protocol):
 
     def keep_spells(self, changes: dict[str, Spell | None]) -> None: ...
 
-    def held_back(self, start_us: int, end_us: int) -> Rows:
-        """Those readings that a thin link does not carry. No more of that span will be."""
+    def hold_back_from(self, time_us: int) -> None:
+        """On a thin link, readings from then on wait for a digest, and earlier ones are sent."""
+
+    def held_back(self, start_us: int, end_us: int) -> Rows: ...
 
     def keep_learned(self, learned: bytes, digest: Rows | None) -> None:
         """In one transaction, so that each window's digest is sent once."""

@@ -205,8 +205,10 @@ class Readings(SpoolFile):
         rows = Rows.join(list(self._parts(start_us, end_us, state)))
         return rows[np.argsort(rows.times_us, kind="stable")]
 
+    def hold_back_from(self, time_us: int) -> None:
+        self._digests_from_us = time_us
+
     def held_back(self, start_us: int, end_us: int) -> Rows:
-        self._digests_from_us = end_us
         return self.rows_between(start_us, end_us, State.HELD_BACK)
 
     def latest_us(self) -> int:

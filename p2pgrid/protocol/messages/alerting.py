@@ -8,6 +8,9 @@ from p2pgrid.protocol.messages.parts import MAX_SPELLS, Counter, Tagged
 from p2pgrid.protocol.results import WindowStart
 from p2pgrid.protocol.spells import Spell
 
+MAX_TESTIFIED_WINDOWS = 512
+_Evidence = Annotated[dict[str, Annotated[float, Meta(ge=-1e300, le=1e300)]], Meta(max_length=32)]
+
 
 class Spells(Tagged, frozen=True):
     spells: Annotated[list[Spell], Meta(max_length=MAX_SPELLS)]
@@ -27,5 +30,8 @@ class Doubt(Tagged, frozen=True):
 
 
 class Testimony(Tagged, frozen=True):
+    """Each quantity's evidence in each window with readings, from the doubted one on."""
+
     start_us: WindowStart
-    evidence: Annotated[dict[str, Annotated[float, Meta(ge=-1e300, le=1e300)]], Meta(max_length=32)]
+    until_us: int
+    evidence: Annotated[dict[int, _Evidence], Meta(max_length=MAX_TESTIFIED_WINDOWS)]
