@@ -10,7 +10,7 @@ from p2pgrid.agent import enrolment, paths
 from p2pgrid.model.datasets import FileOptions, Selection, Station
 from p2pgrid.model.errors import UserError, needs_extra
 from p2pgrid.model.quantities import canonical
-from p2pgrid.model.rows import Table
+from p2pgrid.model.rows import Rows, Table
 from p2pgrid.model.sums import is_measured
 from p2pgrid.model.times import iso
 from p2pgrid.warehouse.location import Location, locate, public_name
@@ -102,6 +102,10 @@ class Source:
         spelling = {name.casefold(): name for name in held}
         plain = map(canonical, wanted)
         return list(dict.fromkeys(n if n in held else spelling[n.casefold()] for n in plain))
+
+    def check_numbers(self, rows: Rows, name: str) -> None:
+        if rows.texts(name).any():
+            raise UserError(f"{self.name} has text in {name}, where numbers are needed")
 
     def tables(self, selection: Selection) -> Iterator[Table]:
         """Its rows by time and then station, in at least one part. All have the same columns."""

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from p2pgrid.analysis import readings
 from p2pgrid.model import flags
 from p2pgrid.model.datasets import Selection
 from p2pgrid.model.errors import UserError, some
@@ -38,9 +37,9 @@ def gather(
         stations=(station,) if station else (), quantities=(flags.quantity_of(name),)
     )
     for table in source.tables(chosen):
-        readings.check_numbers(table.rows, name, source.name)
+        source.check_numbers(table.rows, name)
         for where, rows in table.by_station().items():
-            values = readings.counted(rows, name)
+            values = flags.countable(rows, name)
             is_kept = ~np.isnan(values)
             if is_raw:
                 is_kept &= np.isfinite(values := flags.uncalibrated(rows, name))

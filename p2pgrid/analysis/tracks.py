@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from p2pgrid.analysis import frames, readings, timing
+from p2pgrid.analysis import frames, timing
+from p2pgrid.model import flags
 from p2pgrid.model.datasets import Selection
 from p2pgrid.model.rows import PERIOD, Ints, Rows, Table, is_text
 from p2pgrid.model.sums import ENOUGH_CAPTURE, HOUR_S
@@ -46,7 +47,7 @@ def read(
         for name in parts:
             if name in bearings:
                 table = _in_degrees(table, name)
-            readings.check_numbers(table.rows, name, source.name)
+            source.check_numbers(table.rows, name)
             parts[name].append(_hourly_totals(table, name, name in bearings))
 
     @functools.cache
@@ -87,7 +88,7 @@ def _in_degrees(table: Table, name: str) -> Table:
 
 def _hourly_totals(table: Table, name: str, is_bearing: bool) -> pd.DataFrame:
     stations, rows = table
-    values = readings.counted(rows, name)
+    values = flags.countable(rows, name)
     is_usable = ~np.isnan(values)
     if is_bearing:
         # Weather services write 990 or 999 for a wind with no direction.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from p2pgrid.model import flags
 from p2pgrid.model.datasets import CONTEXT
-from p2pgrid.model.rows import MAX_MAGNITUDE, PERIOD, UNDATED, Floats, Ints, Rows, is_text
+from p2pgrid.model.rows import PERIOD, Floats, Ints, Rows, is_text
 from p2pgrid.model.times import DAY_US, SECOND_US
 
 HOUR_S, DAY_S = 3600, 86_400
@@ -66,8 +66,8 @@ def sum_apart(rows: Rows, owners: Ints, period_s: int = HOUR_S) -> tuple[Ints, S
     """`sum_up` of each owner's rows, in one go. Also returns the owner of each entry."""
     order = _order(owners, rows.times_us)
     rows, owners, names = rows[order], owners[order], measured(rows)
-    values = np.array([flags.usable(rows, name) for name in names]).reshape(len(names), len(rows))
-    is_usable = (np.abs(values) < MAX_MAGNITUDE) & (rows.numbers(UNDATED) != 1)
+    values = np.array([flags.countable(rows, n) for n in names]).reshape(len(names), len(rows))
+    is_usable = ~np.isnan(values)
     stated_s = np.fmax(rows.numbers(PERIOD), 0).clip(max=2**31).astype(np.int64)
     is_longer, period_us = stated_s > max(period_s, HOUR_S), period_s * SECOND_US
     starts_us, periods_s = rows.times_us // period_us * period_us, np.full(len(rows), period_s)

@@ -20,8 +20,8 @@ from p2pgrid.protocol.links import Contact, Links
 from p2pgrid.protocol.members import METERED_SLOWDOWN, Member, Members
 from p2pgrid.protocol.messages import Ack, Nack, Ping, PingRequest, ProbeMessage, Run, State
 
-_HELPERS = 3
-_LARGE_GRID = 80
+_HELPERS, _HELP_FOR = 3, 0.7
+_LARGE_GRID, _BRISK_TRIES = 80, 3
 _MAX_SELF_DOUBT = 7
 _RECHECK_PAUSE = 15
 _ROUND_TRIPS, _MAX_ANSWER_PROBES = 1.5, 5
@@ -35,6 +35,7 @@ class _Probe:
     sent_at: float
     # Who asked us to probe on their behalf, and their number for it.
     asked_by: tuple[Member, int] | None
+    is_brisk: bool
     helpers: list[Member] = field(default_factory=list)
     nacks: int = 0
     pings: int = 1
@@ -81,9 +82,16 @@ class Prober:
         """The larger the grid, the likelier that a helper must first dial the target."""
         return 2 * self._answer_s(target) * self._members.magnitude
 
-    @property
-    def _is_large(self) -> bool:
-        return len(self._members.names) >= _LARGE_GRID
+    def _is_brisk(self, target: Member) -> bool:
+        """Then the direct tries share one wait, and the helpers' nacks end the probe."""
+        is_metered = target.record.is_metered or self._members.me.record.is_metered
+        round_trip_s = self._links.round_trip_s(target)
+        is_quick = _BRISK_TRIES * _ROUND_TRIPS * round_trip_s <= self._interval_s / 2
+        is_small = len(self._members.names) < _LARGE_GRID
+        return is_small and is_quick and not is_metered and not self.self_doubt
+
+    def _try_s(self, target: Member, is_brisk: bool) -> float:
+        return self._answer_s(target) / (_BRISK_TRIES if is_brisk else 1)
 
     def _doubt(self, change: int) -> None:
         self.self_doubt = min(max(self.self_doubt + change, 0), _MAX_SELF_DOUBT)
@@ -138,19 +146,20 @@ class Prober:
         if target.run not in self._probing:
             self._probing.add(target.run)
             self._probed_at[target.name] = self._agenda.now
-            self._ping(target, self._answer_s(target), self._try_again, None)
+            self._ping(target, self._try_again, None)
 
     def _ping(
         self,
         target: Member,
-        timeout_s: float,
         on_timeout: Callable[[int], None],
         asked_by: tuple[Member, int] | None,
     ) -> None:
         number = next(self._numbers)
+        is_brisk = self._links.is_linked(target) and self._is_brisk(target)
+        timeout_s = _HELP_FOR * self._interval_s if asked_by else self._try_s(target, is_brisk)
         timer = self._agenda.after(timeout_s, lambda: on_timeout(number))
-        incarnation = target.record.incarnation
-        self._probes[number] = _Probe(target, incarnation, timer, self._agenda.now, asked_by)
+        incarnation, now = target.record.incarnation, self._agenda.now
+        self._probes[number] = _Probe(target, incarnation, timer, now, asked_by, is_brisk)
         if target.state is not State.ALIVE:
             self._gossiper.tell(target, [target])
         self._links.send(target, Ping(number))
@@ -161,9 +170,10 @@ class Prober:
         probe.pings += 1
         # Without a link, each try takes a handshake.
         per_magnitude = 2 if self._links.is_linked(probe.target) else 6
-        if self._is_large and probe.pings < 1 + per_magnitude * (self._members.magnitude - 1):
+        tries = _BRISK_TRIES if probe.is_brisk else per_magnitude * (self._members.magnitude - 1)
+        if probe.pings < 1 + tries:
             probe.timer = self._agenda.after(
-                self._answer_s(probe.target), lambda: self._try_again(number)
+                self._try_s(probe.target, probe.is_brisk), lambda: self._try_again(number)
             )
         else:
             self._ask_helpers(number, probe)
@@ -211,15 +221,13 @@ class Prober:
             )
         elif isinstance(message, PingRequest):
             if target := self._members.by_run.get(message.target):
-                self._ping(target, 0.7 * self._interval_s, self._nack, (sender, message.probe))
+                self._ping(target, self._nack, (sender, message.probe))
             else:
                 self._links.send(sender, Nack(message.probe))
         elif probe := self._probes.get(message.probe):
             if isinstance(message, Nack):
                 probe.nacks += sender in probe.helpers
-                # Only on a slow link, or in a large grid, is a late answer worth waiting for.
-                is_quick = self._answer_s(probe.target) <= self._interval_s / 2
-                if probe.nacks == _HELPERS and is_quick and not self._is_large:
+                if probe.nacks == _HELPERS and probe.is_brisk:
                     probe.timer.cancel()
                     self._unanswered(message.probe)
             elif sender is probe.target or sender in probe.helpers:

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow
 
 from p2pgrid.analysis import means, timing
-from p2pgrid.analysis.readings import check_numbers, counted
 from p2pgrid.analysis.recurrence import spacing
 from p2pgrid.analysis.recurrence.settings import Settings, UnfitError
+from p2pgrid.model import flags
 from p2pgrid.model.datasets import Selection
 from p2pgrid.model.errors import UserError, some
 from p2pgrid.model.quantities import POLLUTANTS, label
@@ -132,11 +132,11 @@ def _readings(
     selection = selection._replace(quantities=tuple(quantities))
     for table in means.tables(source, selection, average) if average else source.tables(selection):
         for quantity in quantities:
-            check_numbers(table.rows, quantity, source.name)
+            source.check_numbers(table.rows, quantity)
         for station, rows in table.by_station().items():
             periods_s = rows.numbers(PERIOD)
             for name in (Name(station, quantity) for quantity in quantities):
-                values = counted(rows, name.quantity)
+                values = flags.countable(rows, name.quantity)
                 if (kept := ~np.isnan(values)).any():
                     part = rows.times_us[kept], values[kept], periods_s[kept]
                     found.setdefault(name, []).append(part)

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from p2pgrid.analysis.movement import AWAY_M
-from p2pgrid.analysis.readings import counted
 from p2pgrid.analysis.report import streets
 from p2pgrid.analysis.report.sites import Site
 from p2pgrid.files.clock import zone_named
-from p2pgrid.model import plane
+from p2pgrid.model import flags, plane
 from p2pgrid.model.datasets import Selection
 from p2pgrid.model.nodes import Position
 from p2pgrid.model.rows import UNDATED, Ints, Rows
@@ -97,7 +96,7 @@ def _thinned(rows: Rows, pollutants: Sequence[str], street_columns: list[str]) -
         plane.is_fix(rows.numbers("lat"), rows.numbers("lon")) & (rows.numbers(UNDATED) != 1)
     ]
     times_s = pd.Index(rows.times_us // (_STEP_S * SECOND_US) * _STEP_S, name="time_s")
-    values = pd.DataFrame({_column(n): counted(rows, n) for n in pollutants}, times_s)
+    values = pd.DataFrame({_column(n): flags.countable(rows, n) for n in pollutants}, times_s)
     fixes = pd.DataFrame({name: rows.numbers(name) for name in ("lat", "lon")}, times_s)
     names = pd.Series(rows.texts("".join(street_columns)), times_s, object, "street")
     parts = (
