@@ -75,7 +75,9 @@ class Gossiper:
         accusations = State.SUSPECT, State.FAILED
         rumours = [member.rumour(with_record=member.state not in accusations) for member in news]
         neighbours = [member for member in self._links.neighbours if not member.record.is_metered]
-        for neighbour in self._agenda.rng.sample(neighbours, min(_FANOUT, len(neighbours))):
+        is_urgent = self._members.is_small and any(m.state in accusations for m in news)
+        fanout = len(neighbours) if is_urgent else min(_FANOUT, len(neighbours))
+        for neighbour in self._agenda.rng.sample(neighbours, fanout):
             self._send(neighbour, rumours)
         # Other news can wait for a node's next probe, but an operator is about to ask.
         if operators := [member for member in news if member.role == "operator"]:

@@ -39,6 +39,7 @@ METERED_SLOWDOWN = 30
 _SUSPICION_PROBES, _CERTAIN_PROBES = 3, 1.25
 _UNCONFIRMED_FACTOR = 4
 _TOMBSTONE_PROBES = 600
+_LARGE_GRID = 80
 
 
 class Credentials(NamedTuple):
@@ -165,6 +166,11 @@ class Members:
     def magnitude(self) -> float:
         """1 up to ten nodes, and 3 at a thousand. What all must hear of is said less readily."""
         return max(1.0, math.log10(len(self.names)))
+
+    @property
+    def is_small(self) -> bool:
+        """Then a false accusation costs little, and failures are looked for briskly."""
+        return len(self.names) < _LARGE_GRID
 
     def pause_s(self, probes_at_100: float) -> float:
         """None up to ten nodes, this many intervals at a hundred, and four times that at 1,000."""

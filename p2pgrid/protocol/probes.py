@@ -1,8 +1,8 @@
 """The failure detector: SWIM's direct and indirect probes, with Lifeguard's additions.
 
 - Neighbours are probed in turn. One whose link breaks, or that is accused, is probed at once.
-- With no direct answer in half an interval, three neighbours are asked to try. A large grid asks
-  directly a few more times first, since every node pays for every false accusation.
+- With no direct answer in half an interval, three neighbours are asked to try. A large grid takes
+  longer over its direct tries, since every node pays for every false accusation.
 - A node that is accused, or hears not even a nack from its helpers, doubts itself and slows down.
 - A suspect is told so before it is probed, which lets it refute at once.
 """
@@ -21,7 +21,7 @@ from p2pgrid.protocol.members import METERED_SLOWDOWN, Member, Members
 from p2pgrid.protocol.messages import Ack, Nack, Ping, PingRequest, ProbeMessage, Run, State
 
 _HELPERS, _HELP_FOR = 3, 0.7
-_LARGE_GRID, _BRISK_TRIES = 80, 3
+_BRISK_TRIES = 3
 _MAX_SELF_DOUBT = 7
 _RECHECK_PAUSE = 15
 _ROUND_TRIPS, _MAX_ANSWER_PROBES = 1.5, 5
@@ -87,8 +87,7 @@ class Prober:
         is_metered = target.record.is_metered or self._members.me.record.is_metered
         round_trip_s = self._links.round_trip_s(target)
         is_quick = _BRISK_TRIES * _ROUND_TRIPS * round_trip_s <= self._interval_s / 2
-        is_small = len(self._members.names) < _LARGE_GRID
-        return is_small and is_quick and not is_metered and not self.self_doubt
+        return self._members.is_small and is_quick and not is_metered and not self.self_doubt
 
     def _try_s(self, target: Member, is_brisk: bool) -> float:
         return self._answer_s(target) / (_BRISK_TRIES if is_brisk else 1)
