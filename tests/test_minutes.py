@@ -151,6 +151,21 @@ def test_a_minute_counts_once_through_restarts_and_a_spool_that_goes_back(tmp_pa
         assert spool.reconcile({}) == 1  # A lost warehouse gets the mean again, and no reading.
 
 
+def test_a_mean_of_two_sensors_that_a_power_cut_undid_is_not_stored_twice(tmp_path):
+    (tmp_path / "live").mkdir()
+    warehouse = Warehouse(None)
+    with closing(spool_of_means(tmp_path / "live/spool.db")) as spool:
+        for second, stream in enumerate([b"b" * 8, b"b" * 8, b"a" * 8]):
+            spool.append(stream, steady(0, 3, 15)[second : second + 1])
+        shutil.copytree(tmp_path / "live", tmp_path / "synced")
+        assert spool.average_some(START_US + MINUTE_US) == 1
+        deliver(spool, warehouse)
+    with closing(Spool(tmp_path / "synced/spool.db")) as spool:
+        assert spool.average_some(START_US + MINUTE_US) == 1
+        deliver(spool, warehouse)
+    assert [row[3:] for row in hourly(warehouse)] == [(3, 15)]
+
+
 def test_held_readings_are_averaged_once_dated_and_guesses_stay_apart():
     spool, warehouse = spool_of_means(), Warehouse(None)
     spool.hold(b"old", steady(0, 10, 99), "an earlier boot", START_US)

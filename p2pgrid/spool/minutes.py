@@ -40,7 +40,7 @@ def _take_minute(db: sqlite3.Connection, start_us: int) -> Iterator[tuple[bytes,
     taken = db.execute(
         f"UPDATE chunks SET state = {State.AVERAGED} WHERE id IN "
         f"(SELECT id FROM {TO_AVERAGE} AND last_us >= ? AND last_us < ?) "
-        "RETURNING id, stream, first_seq, end_seq, rows",
+        "RETURNING first_us, stream, first_seq, end_seq, rows",
         (start_us, start_us + MINUTE_US),
     )
     groups: dict[bool, tuple[bytes, list[Rows]]] = {}
@@ -49,7 +49,8 @@ def _take_minute(db: sqlite3.Connection, start_us: int) -> Iterator[tuple[bytes,
         groups.setdefault(rows.numbers(UNDATED)[0] == 1, (stream, []))[1].append(rows)
     for first_stream, parts in groups.values():
         # A power cut or a restore can undo this after the mean was delivered. It is then made again
-        # under the same stream and number, and the ledger skips it.
+        # under the same stream and number, and the ledger skips it. So the stream goes by the
+        # earliest reading: the order of the chunks may differ the second time.
         yield from ((stream_of_means(first_stream), mean) for mean in mean_of(Rows.join(parts)))
 
 
