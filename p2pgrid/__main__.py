@@ -23,23 +23,20 @@ def main() -> None:
 
 def import_daemon() -> None:
     """Without what its libraries would load for no purpose."""
-    import logging
     from _blake2 import blake2b
     from random import SystemRandom
 
-    from p2pgrid.model.imports import defer, withheld
+    from p2pgrid.model.imports import defer, deferring, withheld
 
     # Nearly all that imports make lasts for good, so collecting it would only cost time.
     gc.set_threshold(5000)
     # These load OpenSSL, which is 6 MiB. What a node uses of them needs none of it.
     defer("hashlib", blake2b=blake2b)
     defer("secrets", randbits=SystemRandom().getrandbits)
-    defer("asyncio", "get_running_loop")
-    vars(logging)["logAsyncioTasks"] = False  # From Python 3.12, a log record would load it.
-    for name in ("hmac", "ssl", "zmq.asyncio", "idna", "bz2", "lzma"):
+    for name in ("hmac", "ssl", "zmq.asyncio", "bz2", "lzma"):
         defer(name)
-    # If it can, structlog loads these, for tracebacks and contexts that we do not use.
-    with withheld("rich"), withheld("greenlet"):
+    # If it can, structlog loads the last two, for tracebacks and contexts that we do not use.
+    with deferring("asyncio"), deferring("idna"), withheld("rich"), withheld("greenlet"):
         importlib.import_module("p2pgrid.agent.daemon")
     gc.freeze()
 

@@ -20,7 +20,7 @@ from processes import enrol, output, started
 from testbed import ask, eventually
 
 from p2pgrid.model.units import from_ppb
-from p2pgrid.sensors import config, iio
+from p2pgrid.sensors import config, iio, particles
 from p2pgrid.sensors.driver import SensorError
 from p2pgrid.sensors.particles import Frames
 
@@ -138,6 +138,22 @@ def test_a_frame_of_zeros_is_clean_air_and_an_sps30s_fault_is_noticed(frames):
     assert (len(list(finder.feed(frames["SPS30"][0]))), finder.reports_a_fault) == (1, False)
     assert list(finder.feed(frames["SPS30"][0].replace(b"\x03\x00", b"\x03\x80", 1))) == []
     assert finder.reports_a_fault
+
+
+def test_a_frame_that_was_not_asked_for_does_not_make_later_readings_stale(tmp_path, frames):
+    line, (stray, answer) = Line(tmp_path / "usb"), frames["PMSx003"][0:10:9]
+    sensor = config.Pms5003(port=str(line.path), every_s=0.5, warm_up_s=0)
+    (expected,), (stale,) = (Frames(sensor).feed(frame) for frame in (answer, stray))
+    with closing(particles.samples(sensor)) as samples:
+        next(samples)
+        line.write(stray)
+        next(filter(None, samples))
+        line.write(stray)
+        while line.listen().count(Sensor["PMSx003"].Commands.passive_read.command) < 2:
+            assert not next(samples)
+        line.write(answer)
+        assert next(filter(None, samples)).values == expected != stale
+    line.unplug()
 
 
 def test_a_duty_cycle_rests_the_fan_and_flags_each_warm_up(grid, frames):

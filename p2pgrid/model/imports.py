@@ -11,29 +11,19 @@ from typing import Any
 _replacing = threading.Lock()
 
 
-def _later(name: str, function: str) -> Callable[..., Any]:
-    return lambda *args, **options: _load(name, function)(*args, **options)
-
-
-def _load(name: str, attribute: str) -> Any:
-    _remove_stand_in(name)
-    return getattr(importlib.import_module(name), attribute)
-
-
 class _StandIn(ModuleType):
-    def __init__(self, name: str, *functions: str) -> None:
-        super().__init__(name)
-        vars(self).update({function: _later(name, function) for function in functions})
-
-
-class _Deferred(_StandIn):
     def __getattr__(self, attribute: str) -> Any:
-        # Every `from name import ...` asks for this, which only a package has.
-        if attribute == "__path__" and not (
-            self.__spec__ and self.__spec__.parent == self.__name__
-        ):
+        if attribute == "__path__":  # Every `from name import ...` asks for this.
             raise AttributeError(attribute)
-        return _load(self.__name__, attribute)
+        return getattr(_load(self.__name__), attribute)
+
+    def __setattr__(self, attribute: str, value: object) -> None:
+        setattr(_load(self.__name__), attribute, value)
+
+
+def _load(name: str) -> ModuleType:
+    _remove_stand_in(name)
+    return importlib.import_module(name)
 
 
 def _remove_stand_in(name: str) -> None:
@@ -42,12 +32,12 @@ def _remove_stand_in(name: str) -> None:
             del sys.modules[name]
 
 
-def defer(name: str, *functions: str, **attributes: object) -> None:
-    """It is loaded on first use of anything but `attributes`, or on a call to one of `functions`.
+def defer(name: str, **attributes: object) -> None:
+    """A module is loaded on first use of anything but `attributes`. For a package, see `deferring`.
 
     importlib's LazyLoader would not do, since a second `import name` sets it off.
     """
-    stand_in = _Deferred(name, *functions)
+    stand_in = _StandIn(name)
     vars(stand_in).update(attributes, __spec__=importlib.util.find_spec(name))
     module = sys.modules.setdefault(name, stand_in)
     package, _, child = name.rpartition(".")
@@ -56,9 +46,29 @@ def defer(name: str, *functions: str, **attributes: object) -> None:
 
 
 @contextmanager
-def withheld(name: str, *functions: str) -> Iterator[None]:
-    """Within this, it seems not to be installed, or else to have only those functions."""
-    sys.modules.setdefault(name, _StandIn(name, *functions) if functions else None)  # type: ignore[arg-type]
+def deferring(package: str, *functions: str) -> Iterator[None]:
+    """Only for imports within this, which can also take `functions` without loading it.
+
+    If the stand-in stayed, `import package.part` would run that part twice, doubling its classes.
+    """
+
+    def later(function: str) -> Callable[..., Any]:
+        return lambda *args, **options: getattr(_load(package), function)(*args, **options)
+
+    def path() -> Iterator[str]:
+        yield from _load(package).__path__
+
+    defer(package, __path__=path(), **{function: later(function) for function in functions})
+    try:
+        yield
+    finally:
+        _remove_stand_in(package)
+
+
+@contextmanager
+def withheld(name: str) -> Iterator[None]:
+    """Within this, it seems not to be installed."""
+    sys.modules.setdefault(name, None)  # type: ignore[arg-type]
     try:
         yield
     finally:

@@ -1,7 +1,9 @@
 """From a [[sensors]] table to its driver. Each is imported only if it is used, to stay light."""
 
+import importlib
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +19,10 @@ def live_sensors(configs: Sequence[kinds.SensorConfig], folder: Path) -> list[Se
     sensors: list[Sensor] = []
     taken: Counter[str] = Counter()
     for config in configs:
+        if isinstance(config, kinds.Particles):
+            # Before any plugin's thread could import its stand-ins. Its own thread reports failure.
+            with suppress(Exception):
+                importlib.import_module("p2pgrid.sensors.particles")
         if isinstance(config, kinds.Live):
             name = config.name or (
                 config.plugin if isinstance(config, kinds.Plugin) else config.driver

@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING
 
 from p2pgrid.model.errors import needs_extra
 from p2pgrid.model.flags import OUT_OF_RANGE, WARM_UP
-from p2pgrid.model.imports import withheld
+from p2pgrid.model.imports import deferring
 from p2pgrid.sensors import ports
 from p2pgrid.sensors.config import Particles, Pms5003, Sds011, Sps30
 from p2pgrid.sensors.driver import UNREADABLE, Reading, Sample, Samples, SensorError, flagging
 
-with needs_extra("sensors", "a particle sensor"), withheld("typer", "progressbar"):
+with (
+    needs_extra("sensors", "a particle sensor"),
+    deferring("asyncio", "get_running_loop"),
+    deferring("typer", "progressbar"),
+):
     import pms
     from pms.core import Sensor
     from pms.sensors.novafitness.extra_commands import work_period
@@ -115,6 +119,9 @@ def _spell(config: Particles, line: "Serial") -> Samples:
             yield None
             continue
         if now >= asks_at:
+            if request and not is_asked:
+                # A stray frame would pass for the answer, and every later one would be a turn late.
+                line.read(line.in_waiting)
             line.write(request)
             asks_at, is_asked = max(asks_at + config.every_s, now), True
         data = ports.read_some(line)
