@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from simnet import START_US, rows_of
 
 from p2pgrid.model.errors import MalformedError
-from p2pgrid.model.rows import BATCH_BYTES, Rows
+from p2pgrid.model.rows import BATCH_BYTES, BATCH_ROWS, Rows
 from p2pgrid.model.times import SECOND_US
 from p2pgrid.spool import file
 from p2pgrid.spool.quota import Quota
@@ -197,6 +197,25 @@ def test_at_its_quota_a_spool_drops_the_delivered_first_counts_the_rest_and_reco
     assert (tmp_path / "spool.db").stat().st_size < 1.1 * quota_bytes
     with closing(Spool(tmp_path / "spool.db")) as spool:
         assert (spool.sampled, spool.losses) == (60_000, {"quota": lost})
+
+
+def test_readings_are_not_counted_as_lost_by_a_write_that_failed(tmp_path):
+    with closing(Spool(tmp_path / "spool.db")) as spool:
+        fill(spool, 3)
+        sample(spool, [300])
+        spool._quota = Quota(1, needed_for_us=0)
+        spool._db.execute(
+            "CREATE TEMP TRIGGER fails BEFORE INSERT ON chunks BEGIN SELECT RAISE(FAIL, ''); END"
+        )
+        with pytest.raises(SYMPTOMS):
+            spool.make_chunks()
+        assert (spool.losses, spool.backlog, len(drain(spool))) == ({}, 301, 301)
+
+
+def test_a_column_of_text_longer_than_a_batch_is_refused_before_it_takes_memory():
+    count = BATCH_ROWS + 1
+    with pytest.raises(MalformedError, match="length <="):
+        Rows.unpack(Rows(np.arange(count), {"note": np.full(count, "ab", object)}).pack())
 
 
 def test_the_quota_spares_the_rows_that_a_window_still_needs(tmp_path):

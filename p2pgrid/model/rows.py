@@ -38,7 +38,7 @@ Column = Floats | NDArray[np.object_]
 _Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARS)]
 _Decimals = Annotated[int, msgspec.Meta(ge=0, le=deltas.MAX_DECIMALS)]
 # Doubles, or the decimal places of a column that is among the steps, or text.
-_Cells = bytes | _Decimals | list[_Text | None]
+_Cells = bytes | _Decimals | Annotated[list[_Text | None], msgspec.Meta(max_length=BATCH_ROWS)]
 
 
 class _Packed(msgspec.Struct, array_like=True, forbid_unknown_fields=True):

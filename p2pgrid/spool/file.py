@@ -80,19 +80,24 @@ class SpoolFile:
         with database.transaction(self._db):
             quota, path = self._quota, self._path
             lost = quota.enforce(self._db, path) if quota and path else Lost(0, 0)
-            self.count_loss("quota", sum(lost))
+            losses = self._with_loss("quota", sum(lost))
             yield
+        self.losses = losses
         self.backlog -= lost.dated
         self.undated -= lost.undated
 
     def count_loss(self, cause: str, readings: int) -> None:
-        if readings > 0:
-            self._db.execute(
-                "INSERT INTO losses VALUES (?1, ?2) "
-                "ON CONFLICT DO UPDATE SET readings = readings + ?2",
-                (cause, readings),
-            )
-            self.losses = dict(self._db.execute("SELECT * FROM losses"))
+        self.losses = self._with_loss(cause, readings)
+
+    def _with_loss(self, cause: str, readings: int) -> dict[str, int]:
+        """Returns the losses as they will be once this commits."""
+        if readings <= 0:
+            return self.losses
+        self._db.execute(
+            "INSERT INTO losses VALUES (?1, ?2) ON CONFLICT DO UPDATE SET readings = readings + ?2",
+            (cause, readings),
+        )
+        return dict(self._db.execute("SELECT * FROM losses"))
 
     def _number(self, query: str, *values: object) -> int:
         return int(self._db.execute(query, values).fetchone()[0] or 0)
