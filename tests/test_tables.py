@@ -77,6 +77,10 @@ def test_a_file_as_users_save_it_reads_as_the_clean_one(tmp_path, text):
         "02-Jul-24 09:00",
         "Jul 2 2024 10:00 GMT+1",
         "2024-07-02 11:00:00 CEST",
+        "2024-07-02 11:00 UTC +02:00",
+        "2 Jul 2024 04:00 GMT -0500",
+        "2 Jul 2024 17:00 +0800 (PST)",
+        "Tue Jul 02 2024 10:00:00 GMT+0100 (British Summer Time)",
         "45475.375",
         "1719910800",
         "1719910800000",
@@ -101,6 +105,11 @@ def test_each_time_of_day_is_kept_though_its_date_is_read_once(tmp_path, spellin
     ahead = pd.Timedelta(hours=int("CET" in spelling))
     text = "".join(f"{time + ahead:{spelling}},A\n" for time in times)
     assert read(tmp_path, f"time,station\n{text}").rows.times_us.tolist() == times.asi8.tolist()
+
+
+def test_a_byte_order_mark_below_a_title_is_no_part_of_a_heading(tmp_path):
+    table = read(tmp_path, "A title\n\ufeffflow,time\n1,2024-01-01\n")
+    assert list(table.rows.columns)[-1] == "flow"
 
 
 def test_an_option_settles_the_order_of_day_and_month(tmp_path):

@@ -41,7 +41,7 @@ DATA = Sought()
 
 
 def tidied(headings: list[str]) -> list[str]:
-    cleaned = (" ".join(heading.split()) for heading in headings)
+    cleaned = (" ".join(heading.lstrip("\ufeff").split()) for heading in headings)
     return [spreadsheet.unescape(heading) if heading.strip(",") else "" for heading in cleaned]
 
 

@@ -156,7 +156,9 @@ def _days(cell: str) -> timedelta:
 def _spelled_otherwise(cell: str, is_day_first: bool) -> datetime:
     date = DAY_AND_MONTH.match(cell)
     # dateutil reads "GMT+1" as one hour behind, and a user means one hour ahead.
-    cell = re.sub(r"(?:GMT|UTC)(?=[+-])", "", cell)
+    cell = re.sub(r"(?:GMT|UTC) *(?=[+-])", "", cell)
+    # It would also let a name in brackets outrank the offset before it.
+    cell = re.sub(r"(:\d\d *[+-]\d\d:?\d\d) \([A-Za-z ]+\)$", r"\1", cell)
     with warnings.catch_warnings(action="error"):
         # It also fills in missing fields from a default, which two defaults give away.
         first, second = (
