@@ -68,29 +68,36 @@ class Source:
         self._options = options
         # One job may read many times, and a note is worth hearing once.
         self._tell = functools.cache(tell)
-        self._file: tuple[Table, dict[str, Station]] | None = None
 
     def _read_file(self) -> tuple[Table, dict[str, Station]]:
         with needs_extra("analysis", "reading a data file"):
             from p2pgrid.files.reader import read_whole
-        self._file = self._file or read_whole(Path(self.place), self._options, self._tell)
-        return self._file
+        return read_whole(Path(self.place), self._options, self._tell)
+
+    @functools.cached_property
+    def _file(self) -> tuple[Table, dict[str, Station]]:
+        """Its rows by time and then station, and all its stations by name."""
+        (stations, rows), described = self._read_file()
+        numbers = {name: number for number, name in enumerate(sorted(set(stations)))}
+        codes = np.fromiter(map(numbers.__getitem__, stations), np.int64, len(stations))
+        order = np.lexsort([codes, rows.times_us])
+        firsts = rows[order[np.unique(codes[order], return_index=True)[1]]]
+        return Table(stations[order], rows[order]), {
+            name: described.get(name) or Station(firsts[n : n + 1].last_position)
+            for name, n in numbers.items()
+        }
 
     def stations(self) -> dict[str, Station]:
         if self.is_warehouse:
             with reading(self.place) as warehouse:
                 return warehouse.stations()
-        table, described = self._read_file()
-        return {
-            name: described.get(name) or Station(rows[:1].last_position)
-            for name, rows in sorted(table.by_station().items())
-        }
+        return dict(self._file[1])
 
     def columns(self) -> list[str]:
         if self.is_warehouse:
             with reading(self.place) as warehouse:
                 return warehouse.columns()
-        return list(self._read_file()[0].rows.columns)
+        return list(self._file[0].rows.columns)
 
     def quantities(self) -> list[str]:
         return list(filter(is_measured, self.columns()))
@@ -116,12 +123,9 @@ class Source:
                     self._tell(f"Readings before {iso(before_us)} were pruned. Their means remain.")
                 yield from warehouse.tables(selection)
             return
-        whole, _ = self._read_file()
-        names = sorted(set(whole.stations))
-        selection.check(self.name, names, list(whole.rows.columns))
+        whole, known = self._file
+        selection.check(self.name, list(known), list(whole.rows.columns))
         stations, rows = selection.of(whole)
-        place = {name: index for index, name in enumerate(names)}
-        order = np.lexsort([np.array([place[name] for name in stations], int), rows.times_us])
-        for start in range(0, max(1, len(order)), _ROWS_AT_ONCE):
-            part = order[start : start + _ROWS_AT_ONCE]
+        for start in range(0, max(1, len(rows)), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
             yield Table(stations[part], rows[part])
