@@ -12,7 +12,7 @@ import pytest
 from processes import document, error_line, output
 from stores import asked, consignment, deliver, hours, minutes, period, query
 
-from p2pgrid import correcting, querying
+from p2pgrid import analysis, correcting, querying
 from p2pgrid.importing import import_files
 from p2pgrid.mining.digest import Digest
 from p2pgrid.model.datasets import FileOptions, Selection
@@ -307,3 +307,17 @@ def test_a_long_table_in_several_parts_keeps_its_hours_whole(tmp_path, monkeypat
     (path := tmp_path / "long.csv").write_text("time,station,pollutant,value\n" + "".join(rows))
     import_files([path], str(tmp_path / "w.db"), FileOptions(), print, print)
     assert hours(tmp_path / "w.db") == [(4, 1)] * 24
+
+
+@pytest.mark.parametrize("part_rows", [1, 2, 3, 9])
+def test_rows_that_repeat_a_time_are_all_kept_wherever_a_part_ends(
+    tmp_path, monkeypatch, part_rows
+):
+    monkeypatch.setattr("p2pgrid.files.sheet.PART_ROWS", part_rows)
+    where, path, notes = tmp_path / "w.db", tmp_path / "in.csv", []
+    path.write_text(lines("10 1", "20 2", "20 3") + "2024-03-04T01:10Z,b,4\n" + lines("10 5"))
+    for count in ("added", "unchanged"):
+        outcome = import_files([path], str(where), FileOptions(), notes.append, print)
+        assert (outcome[count], outcome["replaced"]) == (5, 0)
+    assert analysis.read(str(where))["no2"].tolist() == [1, 5, 2, 3, 4]
+    assert sum("come again" in note for note in notes) == 2

@@ -65,6 +65,9 @@ class Clock:
         self._are_dotted, self._is_day_first = True, True
         self._has_hour_zero = self._has_bare_times = self.has_time_of_day = False
         self._gaps = Counter[int]()
+        self._spans_us: dict[str, tuple[int, int]] = {}
+        # Whether one time of a station may be in two parts.
+        self.parts_overlap = False
         self._anchors: dict[str, int] = {}
         self._are_days_apart = True
         self._step_us = self._previous_us = 0
@@ -121,6 +124,7 @@ class Clock:
         times_us, is_zoned = self._stamped(part)
         self._has_bare_times |= not is_zoned.all()
         self.has_time_of_day |= bool((times_us % DAY_US).any())
+        self._survey_spans(names, stations, times_us)
         anchors = np.empty(len(names), np.int64)
         anchors[stations] = times_us
         known = [self._anchors.setdefault(n, int(t)) for n, t in zip(names, anchors, strict=True)]
@@ -129,6 +133,13 @@ class Clock:
             order = np.lexsort([times_us, stations])
             gaps = np.diff(times_us[order])[np.diff(stations[order]) == 0]
             self._gaps.update(dict(Counter(gaps[gaps > 0].tolist()).most_common(50)))
+
+    def _survey_spans(self, names: list[str], stations: Ints, times_us: Ints) -> None:
+        spans = pd.Series(times_us).groupby(stations).agg(["min", "max"])
+        for number, first_us, last_us in spans.itertuples():
+            start_us, end_us = self._spans_us.get(names[number], (LATEST_US, EARLIEST_US))
+            self.parts_overlap |= first_us <= end_us and last_us >= start_us
+            self._spans_us[names[number]] = min(start_us, first_us), max(end_us, last_us)
 
     @property
     def _stamps(self) -> str:

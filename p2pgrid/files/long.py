@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,12 @@ from p2pgrid.files import sheet as sheets
 from p2pgrid.files.clock import Clock
 from p2pgrid.files.sheet import Cells, Part, Sheet
 from p2pgrid.files.sites import Sites
-from p2pgrid.files.spill import Spill
+from p2pgrid.files.spill import in_whole_hours
 from p2pgrid.files.values import Spelling, Values, check_name
 from p2pgrid.model import flags
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.rows import MAX_COLUMNS, PERIOD, Column, Rows, Table
-from p2pgrid.model.times import HOUR_US, iso
+from p2pgrid.model.times import iso
 
 # More values than this for one station, time and quantity mean that a column was misunderstood.
 _MAX_CLASHING = 4
@@ -93,7 +93,10 @@ class Long:
         return name
 
     def tables(self, parts: Iterator[Part], values: Values) -> Iterator[Table]:
-        for heap in self._heaps(self._records(part, values) for part in parts):
+        # A row's values may lie far apart in the file.
+        records = (self._records(part, values) for part in parts)
+        timed = ((part["time"].to_numpy(np.int64), part) for part in records)
+        for heap in in_whole_hours(timed, pd.DataFrame.take, self._sheet.scratch, sheets.PART_ROWS):
             yield self._pivot(pd.concat(heap, ignore_index=True))
         if repeats := self._counts["repeats"]:
             self._sheet.note(f"{repeats} rows repeat another's value, and are read once")
@@ -102,24 +105,6 @@ class Long:
                 f"{clashes} values differ from an earlier one of the same station, time and "
                 "quantity, and are kept in columns that end in _alt1, _alt2 or _alt3"
             )
-
-    def _heaps(self, parts: Iterator[pd.DataFrame]) -> list[Spill]:
-        """A row's values may lie far apart in the file, so they are dealt into runs of whole hours.
-
-        The warehouse judges a series by its spacing, so a heap must not be a sample of the times.
-        """
-        whole, counts = Spill(self._sheet.scratch / "records"), Counter[Hashable]()
-        for records in parts:
-            whole.add(records)
-            counts.update((records["time"] // HOUR_US).value_counts().to_dict())
-        hours, sizes = np.array(sorted(counts.items())).T
-        numbers = (sizes.cumsum() - sizes) // sheets.PART_ROWS
-        heaps = {n: Spill(self._sheet.scratch / f"heap{n}") for n in set(numbers.tolist())}
-        for records in whole:
-            keys = numbers[hours.searchsorted(records["time"] // HOUR_US)]
-            for number, share in records.groupby(keys):
-                heaps[number].add(share)
-        return [heaps[number] for number in sorted(heaps)]
 
     def _units(self, part: Part) -> Cells:
         """From the unit column, or else from a quantity such as "NO2 (ppb)"."""

@@ -112,7 +112,7 @@ class Sheet:
         self.unnamed: set[int] = set()
         self._tell, self._told = tell, set[str]()
         self._content = content = containers.unpack(path, scratch, tell)
-        self._spill = Spill(scratch / "cells")
+        self._spill = Spill[pd.DataFrame](scratch / "cells")
         with self._reading():
             if content.is_parquet:
                 self.header = self._parquet_header()
@@ -183,7 +183,7 @@ class Sheet:
                 raise UserError(f"{self.path} has two columns of one name: rename or remove one")
             numbers = sorted(set(columns or range(len(names))))
             wanted = [names[number] for number in numbers]
-            for batch in file.iter_batches(_part_rows(len(names)), None, wanted, False):
+            for batch in file.iter_batches(part_rows(len(names)), None, wanted, False):
                 frame = batch.to_pandas(
                     ignore_metadata=True, integer_object_nulls=True, use_threads=False
                 ).set_axis(numbers, axis="columns")
@@ -208,7 +208,7 @@ class Sheet:
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 low_memory=False,
-                chunksize=_part_rows(width),
+                chunksize=part_rows(width),
             ):
                 if not isinstance(frame.index, pd.RangeIndex):  # A long first row does this.
                     raise UserError(
@@ -256,7 +256,7 @@ class Sheet:
         return frame.iloc[:, :width] if is_data.all() else frame.iloc[is_data, :width]
 
 
-def _part_rows(width: int) -> int:
+def part_rows(width: int) -> int:
     return min(PART_ROWS, _PART_CELLS // width)
 
 

@@ -10,8 +10,9 @@ import pandas as pd
 from p2pgrid.files import layouts, measures, recognition
 from p2pgrid.files.clock import Clock
 from p2pgrid.files.measures import fold
-from p2pgrid.files.sheet import Cells, Part, Sheet
+from p2pgrid.files.sheet import Cells, Part, Sheet, part_rows
 from p2pgrid.files.sites import PLACE_ROLES, Sites
+from p2pgrid.files.spill import in_whole_hours
 from p2pgrid.files.values import Spelling, Values, check_name, tell_of_ratio
 from p2pgrid.model import flags
 from p2pgrid.model.errors import UserError
@@ -157,13 +158,23 @@ class Wide:
 
     def tables(self, parts: Iterator[Part], values: Values) -> Iterator[Table]:
         self._check_dates_alone()
-        # Rows of different periods may well start together.
-        has_repeats = any(series.name == PERIOD for series in self._series)
+        tables = self._tables(parts, values)
+        if not self._clock.parts_overlap:
+            yield from tables
+            return
+        # The warehouse would take a row's repeat in a later table for its correction.
+        timed = ((table.rows.times_us, table) for table in tables)
+        size = part_rows(len(self._sheet.header.headings))
+        for heap in in_whole_hours(timed, _picked, self._sheet.scratch, size):
+            table = Table.join(list(heap))
+            self._tell_of_repeats(pd.factorize(table.stations)[0], table.rows.times_us)
+            yield table
+
+    def _tables(self, parts: Iterator[Part], values: Values) -> Iterator[Table]:
         for part in parts:
             stations = self._sites.of(part)
             times_us, periods_s = self._clock.read(part, stations.which)
-            if not has_repeats:
-                has_repeats = self._tell_of_repeats(part, stations, times_us)
+            self._tell_of_repeats(stations.which, times_us, part)
             shared: dict[str, Column] = {} if periods_s is None else {PERIOD: periods_s}
             if self._sites.moving and not self._sheet.layout.is_plain:
                 shared |= {r: values.numbers(part, *self._sheet.roles[r]) for r in ("lat", "lon")}
@@ -174,16 +185,17 @@ class Wide:
                 names = stations._replace(distinct=[station]) if station else stations
                 yield Table(names.each(str), Rows(times_us, columns | shared))
 
-    def _tell_of_repeats(self, part: Part, stations: Cells, times_us: Ints) -> bool:
+    def _tell_of_repeats(self, stations: Ints, times_us: Ints, part: Part | None = None) -> None:
         """They suggest a column of stations, directions or hours that was not understood."""
-        is_repeat = pd.Index(times_us * len(stations.distinct) + stations.which).duplicated()
-        if is_repeat.any():
+        # Rows of different periods may well start together.
+        if any(series.name == PERIOD for series in self._series):
+            return
+        if (is_repeat := pd.Index(times_us * (stations.max() + 1) + stations).duplicated()).any():
             self._sheet.note(
                 "a station and time come again, and all such rows are kept: if a column tells "
                 "them apart, name it station",
-                None if part.is_typed else part.frame.index[int(is_repeat.argmax())],
+                part.frame.index[int(is_repeat.argmax())] if part and not part.is_typed else None,
             )
-        return bool(is_repeat.any())
 
     def _check_dates_alone(self) -> None:
         name = next((s.name for s in self._series if _CLOCK_HEADING.match(s.name)), None)
@@ -214,6 +226,10 @@ class Wide:
         )
         verdicts = values.verdicts(numbers, status, part.cells()) if series.status_columns else {}
         return {name: numbers} | {name + ending: column for ending, column in verdicts.items()}
+
+
+def _picked(table: Table, places: Ints) -> Table:
+    return Table(table.stations[places], table.rows[places])
 
 
 def _counts_rows(part: Part, column: int, at_least: int) -> bool:
