@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import rdata
 from processes import document, error_line, output
+from reporting import station
 
 from p2pgrid.analysis import UserError, aqi, read, running_means
 
@@ -42,15 +43,13 @@ TO_MASS = {"no2": 46.006, "so2": 64.066, "o3": 47.998, "co": 28.010}
 TO_MASS = {gas: grams / 24.055 for gas, grams in TO_MASS.items()}
 
 
-def series(every="h", station="A", **columns):
-    frame = pd.DataFrame(columns)
-    times = pd.date_range("2024-03-01", periods=len(frame), freq=every, tz="UTC")
-    return frame.assign(time=times, station=station)
+def series(every="h", name="A", **columns):
+    return station(name, every, "2024-03-01", **columns)
 
 
 def steady(index, pollutant, values):
     """The days of stations that each have one value all day."""
-    stations = (series(station=f"{n:03}", **{pollutant: [v] * 24}) for n, v in enumerate(values))
+    stations = (series(name=f"{n:03}", **{pollutant: [v] * 24}) for n, v in enumerate(values))
     return aqi(pd.concat(stations), index)
 
 
@@ -212,7 +211,7 @@ def test_a_day_that_defra_published(real_data):
 
 def test_the_command_writes_names_as_text_and_spares_its_source(tmp_path):
     source, out = tmp_path / "in.parquet", tmp_path / "out.csv"
-    series(station="=1+1;x", no2=[70.0] * 24).to_parquet(source)
+    series(name="=1+1;x", no2=[70.0] * 24).to_parquet(source)
     output("aqi", source, "--index", "daqi", "-o", out)
     header, row = out.read_text().splitlines()
     assert header.startswith("date,station,index,band,no2,o3,so2,pm25,pm10,worst,lacking,")

@@ -43,10 +43,11 @@ def made_up(folder, **columns):
     ],
 )
 def test_it_lowers_the_held_out_error_on_quant(
-    tmp_path, real_data, file, quantity, sensor, reference
+    tmp_path, real_data, capsys, file, quantity, sensor, reference
 ):
     path, is_ppb = real_data / f"colocation/quant_{file}.csv", quantity != "pm25"
     found = fit(tmp_path, (path, sensor, None, is_ppb), (path, reference, None, is_ppb), quantity)
+    assert capsys.readouterr().out.count("wide table") == 1
     table = pd.read_csv(path).dropna(subset=[sensor, reference])
     later = table[table.Timestamp >= found["held_out"]["start"]]
     factor = {"no2": 1.9125, "o3": 1.9957}.get(quantity, 1)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from processes import document, error_line, output
+from reporting import station
 from scipy import stats
 
 from p2pgrid.analysis import FileNote, UserError, correlate
@@ -14,12 +15,6 @@ from p2pgrid.source import Source
 
 def noise(count, seed=0):
     return np.random.default_rng(seed).normal(size=count)
-
-
-def station(name, every="h", start="2023-01-01", zone="UTC", **columns):
-    count = max(np.size(values) for values in columns.values())
-    times = pd.date_range(start, periods=count, freq=every, tz=zone).tz_convert("UTC")
-    return pd.DataFrame({"time": times, "station": name, **columns})
 
 
 def strongest(table):

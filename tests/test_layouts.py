@@ -281,12 +281,6 @@ def test_what_cannot_be_settled_is_refused(tmp_path, text, cause):
         read(written(tmp_path, text))
 
 
-def understood(tmp_path, text):
-    told = []
-    table = reader.read_whole(written(tmp_path, text), FileOptions(), told.append)[0]
-    return table, "\n".join(told)
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -298,7 +292,7 @@ def understood(tmp_path, text):
     ],
 )
 def test_columns_of_start_and_end_times(tmp_path, text):
-    rows = understood(tmp_path, text)[0].rows
+    rows = read(written(tmp_path, text))[0].rows
     assert [iso(int(t)) for t in rows.times_us] == ["2024-07-13T08:00:00Z", "2024-07-13T09:00:00Z"]
     assert rows.columns["no2"].tolist() == [1, 2]
 
@@ -314,7 +308,7 @@ def test_columns_of_start_and_end_times(tmp_path, text):
     ],
 )
 def test_units_and_periods_said_in_other_ways(tmp_path, text, name, values):
-    found = understood(tmp_path, text)[0].rows.columns[name]
+    found = read(written(tmp_path, text))[0].rows.columns[name]
     assert found.tolist() == pytest.approx(values, rel=1e-3)
 
 
@@ -327,18 +321,18 @@ def test_units_and_periods_said_in_other_ways(tmp_path, text, name, values):
     ],
 )
 def test_signs_of_a_misreading_are_told(tmp_path, text, told):
-    assert told in understood(tmp_path, text)[1]
+    assert told in read(written(tmp_path, text))[2]
 
 
 def test_end_times_move_back_by_their_own_step(tmp_path):
     text = "Date,End Time,NO2\n13/07/2024,09:00,1\n13/07/2024,12:00,2\n"
-    assert iso(int(understood(tmp_path, text)[0].rows.times_us[0])) == "2024-07-13T06:00:00Z"
+    assert iso(int(read(written(tmp_path, text))[0].rows.times_us[0])) == "2024-07-13T06:00:00Z"
 
 
 def test_readings_under_an_unknown_time_heading_are_not_a_station_list(tmp_path):
     text = "Taken,Site,Lat,Lon,NO2\n2024-01-13 00:00,A,51,0,3\n2024-01-13 01:00,A,51,0,4\n"
     with pytest.raises(UserError, match="'NO2' and several rows for a station, but no time"):
-        understood(tmp_path, text)
+        read(written(tmp_path, text))
 
 
 def test_the_epa_site_list_says_what_it_leaves_out(tmp_path):
@@ -353,11 +347,9 @@ def test_the_epa_site_list_says_what_it_leaves_out(tmp_path):
 
 def test_a_titled_station_is_offered_the_code_in_its_file_name(tmp_path):
     text = ",,Leeds Centre\nDate,time,Ozone,status,unit\n13-01-2024,01:00,1,R,ugm-3\n"
-    told = []
-    reader.read_whole(written(tmp_path, text, "LEED_2024.csv"), FileOptions(), told.append)
-    assert told[0].endswith("say --as-station LEED")
+    assert "say --as-station LEED\n" in read(written(tmp_path, text, "LEED_2024.csv"))[2]
 
 
 def test_a_header_too_far_down_is_refused_with_the_limit(tmp_path):
     with pytest.raises(UserError, match="in its first 50 lines"):
-        understood(tmp_path, "title\n" * 50 + "time,station\n2024-01-13,A\n")
+        read(written(tmp_path, "title\n" * 50 + "time,station\n2024-01-13,A\n"))

@@ -5,12 +5,10 @@ import pandas as pd
 import pytest
 import rdata
 from processes import document, error_line, output
-from reporting import LONDON, drive, gathered, hourly, picked, rows_of
+from reporting import LONDON, command, drive, gathered, hourly, picked, rows_of
 from stores import STREAM, asked, consignment, deliver, hours, minutes, period
-from typer.testing import CliRunner
 
 from p2pgrid import analysis, correcting
-from p2pgrid.cli import app
 from p2pgrid.importing import import_files
 from p2pgrid.model.datasets import FileOptions
 from p2pgrid.model.errors import UserError
@@ -47,9 +45,9 @@ def test_means_keep_the_marks_of_movement_however_they_are_read_again(where, tmp
     pd.concat([lent, bus]).to_parquet(readings := tmp_path / "readings.parquet")
     means, again = tmp_path / name, tmp_path / "again.csv"
     export = ["export", "--average", "1h", "--quantity", "no2", "-o"]
-    CliRunner().invoke(app, [*export, str(means), str(readings)], catch_exceptions=False)
+    command(*export, means, readings)
     import_files([means], str(where), FileOptions(), lambda note: None, lambda *progress: None)
-    CliRunner().invoke(app, [*export, str(again), str(where)], catch_exceptions=False)
+    command(*export, again, where)
     for source in (means, str(where), again):
         found = gathered(source)
         (row,) = rows_of(found).values()
@@ -155,10 +153,10 @@ def test_a_correction_of_an_unknown_station_changes_nothing(warehouse, where):
 
 def test_pruning_needs_asking_keeps_the_means_and_takes_nothing_again(warehouse, where):
     deliver(warehouse, 0, 180)
-    means, command = hours(where), ("prune", where, "--before", "2024-03-04T02:30")
-    assert "would drop 120" in output(*command)
+    means, prune = hours(where), ("prune", where, "--before", "2024-03-04T02:30")
+    assert "would drop 120" in output(*prune)
     assert warehouse.reader().count_rows() == 180
-    assert document(*command, "--yes")["rows"] == 120
+    assert document(*prune, "--yes")["rows"] == 120
     assert warehouse.ledger("a") == {STREAM: [(0, 180)]}
     deliver(warehouse, 0, 180)
     assert (warehouse.reader().count_rows(), hours(where)) == (60, means)

@@ -8,21 +8,15 @@ import pandas as pd
 import pytest
 from browsing import DESKTOP, PHONE, chromium, chromium_program, visiting
 from conftest import need
-from reporting import LONDON, drive, gathered, hourly, rows_of
+from reporting import LONDON, command, drive, gathered, hourly, rows_of
 from stores import deliver
-from typer.testing import CliRunner
 
 from p2pgrid.analysis import frames
 from p2pgrid.analysis.report import page, summary
-from p2pgrid.cli import app
 from p2pgrid.model.errors import UserError
 from p2pgrid.warehouse.writer import Warehouse
 
 NAME = '=<img src=x onerror="alert(1)">&'
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, ["report", *map(str, arguments)], catch_exceptions=False)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +30,7 @@ def made(tmp_path_factory):
     ]
     pd.concat(tables).to_parquet(source := folder / "air.parquet")
     outputs = "-o", folder / "report.html", "--csv", folder / "yearly.csv"
-    result = run(source, *outputs, "--reference", "road", "--title", NAME, "--json")
+    result = command("report", source, *outputs, "--reference", "road", "--title", NAME, "--json")
     return json.loads(result.stdout), result.stderr
 
 
@@ -118,7 +112,7 @@ def test_one_year_alone_has_the_figures_that_it_has_among_others(tmp_path):
     ozone[90:100] = 400
     table = hourly(start="2022-12-28", hours=9000, o3=ozone)
     table.to_parquet(source := tmp_path / "air.parquet")
-    result = run(source, "-o", tmp_path / "r.html", "--year", 2023, "--json")
+    result = command("report", source, "-o", tmp_path / "r.html", "--year", 2023, "--json")
     (alone,) = json.loads(result.stdout)["years"]
     assert alone.items() <= rows_of(gathered(table))["a", 2023, "o3"].items()
 
@@ -134,11 +128,9 @@ def test_the_page_names_no_host_or_user(url, name):
 
 
 def test_a_vehicle_with_no_fix_is_known_by_its_certificate(tmp_path):
-    CliRunner().invoke(app, ["init", str(tmp_path)], catch_exceptions=False)
+    command("init", tmp_path)
     for name, role in (("park", "static"), ("bus", "mobile")):
-        assert (
-            CliRunner().invoke(app, ["enrol", str(tmp_path), name, "--role", role]).exit_code == 0
-        )
+        assert command("enrol", tmp_path, name, "--role", role).exit_code == 0
     warehouse = Warehouse(tmp_path / "warehouse.db")
     warehouse.identify()
     for name in ("bus", "park"):
@@ -176,5 +168,5 @@ def test_a_refusal_names_its_cause_and_spares_the_last_report(
     Path("report.html").write_text("last year's")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with pytest.raises(UserError, match=cause):
-        run("air.csv", "-o", "report.html", *options)
+        command("report", "air.csv", "-o", "report.html", *options)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

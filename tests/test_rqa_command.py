@@ -8,27 +8,16 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from processes import error_line
+from reporting import command, station
 from rqa_figures import six_years
 from test_rqa import measures, walk
-from typer.testing import CliRunner
 
 from p2pgrid.analysis import FileNote, UserError, rqa, rqa_table
 from p2pgrid.analysis.recurrence import jobs, plots
 from p2pgrid.analysis.recurrence.measures import MEASURES
-from p2pgrid.cli import app
 
 FIXED = {"dim": 2, "delay": 1, "radius": 1}
 OPTIONS = "--dim", 2, "--delay", 1, "--radius", 1
-
-
-def station(name, every="h", start="2023-01-01", **columns):
-    count = max(np.size(values) for values in columns.values())
-    times = pd.date_range(start, periods=count, freq=every, tz="UTC")
-    return pd.DataFrame({"time": times, "station": name, **columns})
-
-
-def command(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def of(row):
