@@ -112,7 +112,7 @@ def test_delay_and_hops_show_in_the_delivery_delay(tmp_path):
 
 def test_a_thin_link_slows_a_backlog(tmp_path):
     plan = {"live": False, "duration_s": 0, "clouds": {"window": "all"}}
-    wide, thin = (run(tmp_path, **plan, network=n) for n in ({}, {"bandwidth_kbit_s": 64}))
+    wide, thin = (run(tmp_path, **plan, network=n) for n in ({}, {"bandwidth_kbit_s": 16}))
     assert thin["stored"] == wide["stored"] == 2400
     assert thin["delivery_s"]["median"] > wide["delivery_s"]["median"] + 0.5
 

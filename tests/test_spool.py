@@ -226,6 +226,13 @@ def test_the_quota_spares_the_rows_that_a_window_still_needs(tmp_path):
         assert (len(spool.times_since(0)), spool.losses) == (52, {})
 
 
+def test_a_reading_dated_far_ahead_does_not_lift_the_quota(tmp_path):
+    with closing(Spool(tmp_path / "spool.db", Quota(1, needed_for_us=SECOND_US))) as spool:
+        fill(spool, 1, 10**8, size=1)
+        fill(spool, 5)
+        assert spool.losses == {"quota": 400}
+
+
 def test_a_spool_syncs_once_and_only_when_it_has_changed(tmp_path, monkeypatch):
     synced = []
     monkeypatch.setattr(

@@ -41,6 +41,7 @@ class Gossiper:
         self.on_joined: Callable[[], None] = lambda: None
         self.on_revoked: Callable[[], None] = lambda: None
         self.on_differing: Callable[[Member], None] = lambda peer: None
+        self.is_unsure: Callable[[], bool] = lambda: False
         members.listeners.append(self._member_changed)
         links.on_linked.append(self._tell_revocations)
 
@@ -93,9 +94,10 @@ class Gossiper:
             self._links.send(listener, Gossip(rumours[start : start + _RUMOURS_PER_MESSAGE]))
 
     def compare(self, peer: Member, digest: int) -> None:
+        may_differ = digest != self._members.digest or self.is_unsure()
         if not self.has_joined:
             self._send_roster(peer, list(range(PAGES)), wants_reply=True)
-        elif digest != self._members.digest and self._agenda.now >= self._compare_at:
+        elif may_differ and self._agenda.now >= self._compare_at:
             # In a large grid, tables mostly differ by a rumour that is about to arrive anyway.
             self._compare_at = self._agenda.now + self._members.pause_s(_COMPARE_PAUSE)
             self._tell_revocations(peer)

@@ -97,6 +97,9 @@ class Peer:
         self.gossiper.take_revocations(list(profile.revocations))
         self.orders = Orders(members, links, profile.book or Book(identity.authority_key))
         self.gossiper.on_differing = self.orders.offer
+        if members.me.role == "operator":
+            # It waits for a comparison of orders, so one that was lost must be asked for again.
+            self.gossiper.is_unsure = lambda: not self.orders.compared_with
         self.clock = PeerClock(agenda, needs_a_peer=bool(seeds))
         self.prober = Prober(agenda, members, links, self.gossiper, self.clock, interval_s)
         self.router = Router(agenda, members, links, identity.signing_secret, interval_s)

@@ -59,9 +59,9 @@ class Quota(NamedTuple):
 
     def _drop_undelivered(self, db: sqlite3.Connection) -> Lost:
         dated = db.execute(
-            "DELETE FROM chunks WHERE id = (SELECT min(id) FROM chunks INDEXED BY chunks_waiting "
-            f"WHERE state = {State.WAITING}) AND last_us < (SELECT max(last_us) FROM chunks) - ? "
-            "RETURNING end_seq - next_to_send",
+            "DELETE FROM chunks WHERE id = (SELECT id FROM chunks INDEXED BY chunks_waiting "
+            f"WHERE state = {State.WAITING} AND last_us < (SELECT max(last_us) FROM chunks) - ? "
+            "ORDER BY id LIMIT 1) RETURNING end_seq - next_to_send",
             (self.needed_for_us,),
         ).fetchall()
         if dated:
