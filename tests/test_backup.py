@@ -2,7 +2,6 @@ import json
 import os
 import random
 import shutil
-import sqlite3
 import threading
 import zipfile
 from contextlib import ExitStack, closing
@@ -11,6 +10,7 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 from processes import document, enrol, started
+from stores import query
 from test_sockets import until
 from test_time import JustBooted
 from test_warehouse import exported
@@ -138,8 +138,7 @@ def test_a_warehouse_is_taken_with_its_log_and_never_put_under_a_daemon(city, tm
     (city / "warehouse.db").unlink()
     (city / "warehouse.db-wal").write_bytes(log)
     restore(saved, city, "keep")
-    with closing(sqlite3.connect(city / "warehouse.db")) as db:
-        assert db.execute("SELECT * FROM notes").fetchall() == [("in the log",)]
+    assert query(city / "warehouse.db", "SELECT * FROM notes") == [("in the log",)]
 
 
 def test_a_damaged_warehouse_makes_no_backup(city, tmp_path):
@@ -241,9 +240,8 @@ def test_an_archive_that_no_backup_would_be_is_refused(saved, tmp_path, name, mo
 
 
 def stored(warehouse, node):
-    with closing(sqlite3.connect(warehouse)) as db:
-        query = "SELECT stream_id, seq FROM node_readings WHERE node = ? ORDER BY 1, 2"
-        return db.execute(query, [node]).fetchall()
+    sql = f"SELECT stream_id, seq FROM node_readings WHERE node = '{node}' ORDER BY 1, 2"
+    return query(warehouse, sql)
 
 
 def test_the_laptop_and_the_gateway_are_lost_and_the_gap_refills(grid, tmp_path):

@@ -11,6 +11,7 @@ from urllib.parse import urlencode, urlsplit
 import numpy as np
 import pytest
 from browsing import dashboard
+from inline import be_impatient
 from msgspec.structs import replace
 from processes import document, enrol, error_line, output, started
 from simnet import grid_settings
@@ -201,8 +202,7 @@ def test_a_copy_has_only_the_air_and_not_where_a_cyclist_lives(tmp_path):
 
 
 def test_a_copy_hides_a_replaced_devices_positions_as_it_asked(stored, monkeypatch):
-    monkeypatch.setattr("p2pgrid.fleet.operator._JOIN_PROBES", 0)
-    monkeypatch.setattr("p2pgrid.fleet.operator._LEAST_JOIN_S", 0)
+    be_impatient(monkeypatch)
     replacement.replace(stored, "home", None, None, None, keeps_key=False)
     positions, cells_m = public._published(stored)
     assert (positions["home"], cells_m["home"]) == (HOME.snapped(500), 500)
@@ -262,7 +262,7 @@ def test_on_loopback_it_answers_only_to_its_own_names_and_only_reads(stored):
         ]:
             status, _, body = get(url, f"{path}?{urlencode(query)}")
             assert status == expected and words in json.loads(body)["error"], body
-        assert "already in use" in error_line("dashboard", stored, "--listen", port)
+        assert "in use. Try --listen" in error_line("dashboard", stored, "--listen", port)
         served.send_signal(signal.SIGINT)
         assert served.wait(30) == 0
 

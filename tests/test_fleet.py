@@ -1,15 +1,15 @@
 """Running a fleet from a laptop, with real processes. Only the gateway accepts connections."""
 
-import io
 import json
 import shutil
 import socket
 import sys
 import tarfile
-from contextlib import ExitStack, closing, redirect_stdout
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
 import pytest
+from inline import be_impatient, command, document, output
 from processes import SENSOR, error_line
 from stores import query
 from test_integrations_live import scrape
@@ -18,9 +18,8 @@ from testbed import P2PGRID, Process, ask, eventually, free_port
 from p2pgrid.agent import enrolment
 from p2pgrid.agent.config import NodeConfig
 from p2pgrid.agent.integrations.config import Metrics
-from p2pgrid.cli import app
+from p2pgrid.agent.sites import Site
 from p2pgrid.fleet import bundles, listing, operator
-from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import Position
 from p2pgrid.net import control
 from p2pgrid.sensors.config import Command
@@ -33,26 +32,6 @@ codec._PREFIX = bytes([2])
 from p2pgrid.cli import main
 main()
 """
-
-
-def command(*arguments):
-    """What it prints, and its error. In this process, to spare each the start of another."""
-    with redirect_stdout(io.StringIO()) as printed:
-        try:
-            app(list(map(str, arguments)), standalone_mode=False)
-        except UserError as error:
-            return printed.getvalue(), str(error)
-    return printed.getvalue(), None
-
-
-def output(*arguments):
-    printed, error = command(*arguments)
-    assert error is None
-    return printed
-
-
-def document(*arguments):
-    return json.loads(output(*arguments, "--json"))
 
 
 class Fleet:
@@ -225,6 +204,19 @@ def test_fleet_names_the_unseen_the_gone_and_the_foreign_and_reaches_behind_nat(
     assert "speaks version 2" in output("logs", town.grid, "--node", "hub", "--warnings")
     # From the run before this one.
     assert "reason=protocol" in output("logs", town.grid, "--node", "newer")
+
+
+def test_fleet_names_each_problem_once_with_the_nodes_that_have_it(grid, monkeypatch):
+    be_impatient(monkeypatch)
+    enrolment.enrol_all(grid, [Site(name) for name in "abcdefghijklmno"])
+    facts = listing.gather(grid) | {"problem": None}
+    for node in facts["nodes"]:
+        node["problems"] = ["o differs"] * (node["name"] < "o") + ["no disk"] * (node["name"] > "m")
+    monkeypatch.setattr(listing, "gather", lambda _: facts)
+    assert output("fleet", grid).splitlines()[-2:] == [
+        "a, b, c, d, e, f, g, h, i, j, k, l and 2 more: o differs",
+        "n, o: no disk",
+    ]
 
 
 def test_a_stolen_node_is_replaced_and_a_restored_laptop_and_warehouse_learn_of_it(town):

@@ -102,7 +102,7 @@ fault = {
     "crash": "1 / 0",
     "late crash": "from p2pgrid.agent import systemd; systemd.notify('READY=1'); 1 / 0",
 }.get(os.environ.get("FAULT"), "")
-body = f"{fault}\\nfrom p2pgrid.cli import main; main()"
+body = f"{fault}\\nfrom p2pgrid.__main__ import main; main()"
 command = Path(sys.prefix, "bin", "p2pgrid")
 command.write_text(f"#!{sys.executable} -B\\n{body}\\n")
 command.chmod(0o755)

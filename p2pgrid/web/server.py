@@ -113,7 +113,10 @@ def serve(
     *,
     ends_with_stdin: bool,
 ) -> None:
-    listener = serving.listen(address, "the dashboard")
+    try:
+        listener = serving.listen(address, "the dashboard")
+    except UserError as error:
+        raise UserError(f"{error}. Try --listen") from error
     host = socket.gethostname() if address.is_wildcard else address.host
     url = f"http://{Address(host, listener.getsockname()[1])}/"
     config = Config()
