@@ -1,10 +1,14 @@
+import re
 import tarfile
+import tomllib
 from pathlib import Path
 
 import pytest
-from processes import document
+from inline import be_impatient, command, document
+from processes import started
+from testbed import ask, eventually
 
-from p2pgrid.agent import enrolment, keys
+from p2pgrid.agent import doctor, enrolment, keys
 from p2pgrid.agent.sites import Site
 from p2pgrid.fleet import bundles, site_list
 from p2pgrid.model.errors import UserError
@@ -152,6 +156,56 @@ def test_a_bundle_is_private_and_holds_its_own_node_alone(grid, tmp_path):
     written = bundles.refresh(grid, [], print)
     with tarfile.open(written["007"] / bundles.NODE_ARCHIVE) as archive:
         assert "sensor.py" in archive.getnames() and "hub" not in written
+
+
+def set_k(grid, k):
+    path = grid / "grid.toml"
+    path.write_text(re.sub(r"(?m)^k = .*", f"k = {k}", path.read_text()))
+
+
+def k_in(path):
+    if path.name == bundles.NODE_ARCHIVE:
+        with tarfile.open(path) as archive:
+            return tomllib.load(archive.extractfile("grid.toml"))["clouds"]["k"]
+    return tomllib.loads((path / "grid.toml").read_text())["clouds"]["k"]
+
+
+def test_an_edit_after_enrolment_is_named_and_reaches_the_nodes_that_have_not_run(
+    grid, monkeypatch
+):
+    be_impatient(monkeypatch)
+    hub, park = (enrolment.enrol(grid, name, "gateway").folder for name in ("hub", "park"))
+    bundle = bundles.refresh(grid, ["park"], print)["park"] / bundles.NODE_ARCHIVE
+
+    def warned(folder):
+        return [
+            found.detail for found in doctor._examine(folder, None) if found.check == "Settings"
+        ]
+
+    assert warned(park) == []
+    set_k(grid, 5)
+    assert "differs in [clouds]" in warned(park)[0]
+    with started("run", hub):
+        lines = eventually(lambda: ask(hub, "logs").get("lines"))
+    assert any("config push" in line.get("problem", "") for line in lines)
+    assert "add --offline" in command("config", "push", grid)[1]
+    assert (k_in(park), k_in(bundle)) == (3, 3)
+    copied = document("config", "push", grid, "--offline")
+    assert copied == {"updated": ["park"], "bundles": ["park"], "have_run": ["hub"]}
+    assert (k_in(hub), k_in(park), k_in(bundle), warned(park)) == (3, 5, 5, [])
+    printed, _ = command("config", "push", grid, "--offline", "--set", "clouds.k=6")
+    assert "they have run: hub" in printed
+    assert (k_in(grid), k_in(park), k_in(bundle)) == (6, 6, 6)
+
+
+def test_a_bundle_has_the_grids_current_settings_unless_those_are_wrong(grid):
+    park = enrolment.enrol(grid, "park", "static").folder
+    set_k(grid, 5)
+    bundle = bundles.refresh(grid, [], print)["park"] / bundles.NODE_ARCHIVE
+    set_k(grid, 0)
+    for arguments in (["bundle", grid], ["config", "push", grid, "--offline"]):
+        assert "clouds.k cannot be 0" in command(*arguments)[1]
+    assert (k_in(park), k_in(bundle)) == (5, 5)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from p2pgrid.agent import (
     keys,
     logs,
     paths,
+    pushable,
     quarantine,
     revocations,
     systemd,
@@ -132,6 +133,8 @@ async def _serve_settings(
     config = toml.load(folder / paths.NODE_CONFIG, NodeConfig)
     settings = toml.load(folder / paths.GRID_SETTINGS, GridSettings)
     log = structlog.get_logger()
+    if difference := pushable.unpushed(folder, settings):
+        log.warning("the grid's settings are not this node's", problem=difference)
 
     with ExitStack() as stack:
         recordings = open_recordings(folder, config, identity.certificate.station)

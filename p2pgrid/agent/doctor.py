@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 import structlog
 import zmq
 
-from p2pgrid.agent import keys, paths, revocations, tryout
+from p2pgrid.agent import keys, paths, pushable, revocations, tryout
 from p2pgrid.agent.config import NodeConfig
 from p2pgrid.agent.recordings import open_recordings
 from p2pgrid.files import toml
@@ -71,6 +71,8 @@ def _examine(folder: Path, status: Document | None) -> Iterator[Finding]:
     yield Finding("Folder", "ok", f"{me.name}, {me.role}")
     yield _keys(folder, me.link_key in revoked)
     if me.role != "operator":
+        if difference := pushable.unpushed(folder, settings):
+            yield Finding("Settings", "warning", difference)
         try:
             status = status or control.ask(folder, "status", 5)
             yield Finding("Daemon", "ok", f"running, version {status['version']}")

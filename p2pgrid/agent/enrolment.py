@@ -14,7 +14,7 @@ from p2pgrid.agent import keys, paths, revocations
 from p2pgrid.agent.config import NOWHERE, NodeConfig, Seed
 from p2pgrid.agent.sites import Site
 from p2pgrid.files import toml
-from p2pgrid.files.atomic import replacing
+from p2pgrid.files.atomic import replacing, write_durably
 from p2pgrid.model.errors import UserError
 from p2pgrid.model.nodes import MAX_NAME_CHARS, Address, Role, folder_safe
 from p2pgrid.model.settings import CloudSettings, GridSettings
@@ -90,6 +90,17 @@ def _write_settings(grid: Path, folder: Path, config: NodeConfig) -> None:
     for shared in (paths.GRID_SETTINGS, paths.REVOKED):
         if (grid / shared).exists():
             shutil.copyfile(grid / shared, folder / shared)
+
+
+def copy_settings(grid: Path, folders: Iterable[Path]) -> list[Path]:
+    """To those in which no node has run, which it returns. One that has run takes only a push."""
+    toml.load(grid / paths.GRID_SETTINGS, GridSettings)
+    text = (grid / paths.GRID_SETTINGS).read_bytes()
+    unused = [folder for folder in folders if not (folder / paths.SPOOL).exists()]
+    for path in (folder / paths.GRID_SETTINGS for folder in unused):
+        if not path.exists() or path.read_bytes() != text:
+            write_durably(path, text)
+    return unused
 
 
 def read_node(folder: Path) -> Enrolled:

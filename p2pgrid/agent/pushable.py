@@ -19,7 +19,7 @@ from p2pgrid.agent import paths
 from p2pgrid.agent.config import NodeConfig
 from p2pgrid.files import toml
 from p2pgrid.files.atomic import write_durably
-from p2pgrid.model.errors import UserError
+from p2pgrid.model.errors import UserError, describe
 from p2pgrid.model.settings import GridSettings
 from p2pgrid.protocol.orders import Order
 from p2pgrid.sensors import config as kinds
@@ -88,6 +88,25 @@ def values_of(settings: Settings) -> Values:
         # Every node holds every order, so a hidden position must not be in one.
         values["position"] = plain(settings.position and settings.position.snapped(settings.snap_m))
     return values
+
+
+def unpushed(folder: Path, own: GridSettings) -> str | None:
+    """For a node whose folder is still in the grid's: what has been edited there in vain."""
+    nodes = folder.resolve().parent
+    path = nodes.parent / paths.GRID_SETTINGS
+    try:
+        if nodes.name != paths.NODES or not path.exists():
+            return None
+        theirs = values_of(toml.load(path, GridSettings))
+    except (UserError, OSError) as error:
+        return describe(error)
+    tables = [f"[{key}]" for key, value in values_of(own).items() if value != theirs[key]]
+    if not tables:
+        return None
+    return (
+        f"{path} differs in {', '.join(tables)} from this node's copy, which is the one in use: "
+        f"run `p2pgrid config push {nodes.parent}`, with --offline if no node has run yet"
+    )
 
 
 def device_only(settings: Settings) -> Values:

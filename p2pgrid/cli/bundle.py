@@ -13,7 +13,7 @@ def bundle(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Pack nodes' folders, as they are now, for their cards' first boot."""
+    """Pack nodes' folders, with today's grid.toml, for their cards' first boot."""
     from p2pgrid.fleet import bundles
 
     written = bundles.refresh(grid, names or [], output.tell)

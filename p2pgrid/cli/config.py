@@ -4,10 +4,10 @@ import typer
 
 from p2pgrid.cli import output
 from p2pgrid.cli.options import Grid, Json
-from p2pgrid.model.errors import UserError
+from p2pgrid.model.errors import UserError, some
 from p2pgrid.net.control import Document
 
-app = typer.Typer(no_args_is_help=True, help="Change the settings of a running grid.")
+app = typer.Typer(no_args_is_help=True, help="Change the settings of a grid's nodes.")
 _SLACK_S = 60
 
 
@@ -49,11 +49,22 @@ def push(
             help="Even if that removes a sensor, lowers snap_m or undoes a later version.",
         ),
     ] = False,
+    offline: Annotated[
+        bool,
+        typer.Option(
+            "--offline", help="Before any node has run: only copy grid.toml to the nodes' folders."
+        ),
+    ] = False,
     json: Json = False,
 ) -> None:
     """Sign the grid's grid.toml and spread it, also to nodes that return later."""
     from p2pgrid.fleet import pushing
 
+    if offline:
+        if node or all_nodes:
+            raise UserError("--offline is for grid.toml. Before a node has run, edit its node.toml")
+        output.show(pushing.push_offline(grid, assignments or [], output.tell), _copied, json)
+        return
     wait_s = trial + _SLACK_S if wait is None else wait
     request = pushing.Request(node or [], all_nodes, assignments or [], trial, wait_s, force)
     outcome = pushing.push(grid, request, output.tell)
@@ -61,6 +72,16 @@ def push(
     for one in outcome["nodes"]:
         if one["state"] in pushing.FAILED:
             raise UserError(f"the change was {one['state']} on {one['name']}: {one['detail']}")
+
+
+def _copied(outcome: Document) -> output.View:
+    folders = output.counted(len(outcome["updated"]), "node folder")
+    bundles = output.counted(len(outcome["bundles"]), "bundle")
+    lines = [f"Copied grid.toml to {folders} and {bundles}. Nothing was sent."]
+    if names := some(outcome["have_run"]):
+        lines.append(f"Left as they were, since they have run: {names}.")
+    lines.append("A node that has run, or was copied to its device, needs a push once it is up.")
+    return [*map(output.text, lines)]
 
 
 def _pushed(outcome: Document) -> output.View:

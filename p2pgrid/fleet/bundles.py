@@ -38,10 +38,11 @@ def enrol(grid: Path, sites: Sequence[Site]) -> tuple[list[Enrolled], list[str]]
 
 
 def refresh(grid: Path, names: Sequence[str], tell: Callable[[str], None]) -> dict[str, Path]:
-    """From the named nodes' folders as they are now. With no names, from all that can have one."""
+    """From the named nodes' folders, with today's grid.toml. With no names, all that can."""
     nodes = {node.folder.name: node for node in enrolment.enrolled(grid) if node.is_a_node}
     if unknown := [name for name in names if name not in nodes]:
         raise UserError(f"{grid} has no node named {unknown[0]}, or it is revoked or an operator")
+    enrolment.copy_settings(grid, (nodes[name].folder for name in names or nodes))
     written = {}
     for name in names or nodes:
         paths = [*folders.contents(nodes[name].folder, tell)]

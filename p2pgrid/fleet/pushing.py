@@ -13,7 +13,7 @@ from p2pgrid.agent.config import NodeConfig, check_together
 from p2pgrid.agent.pushable import Push, Scope, Settings
 from p2pgrid.files import toml
 from p2pgrid.files.atomic import write_durably
-from p2pgrid.fleet import listing, operator
+from p2pgrid.fleet import bundles, listing, operator
 from p2pgrid.fleet.census import Census, Device
 from p2pgrid.model.errors import UserError, some
 from p2pgrid.model.settings import GridSettings
@@ -51,12 +51,12 @@ def push(grid: Path, request: Request, tell: Callable[[str], None]) -> Document:
     settings = toml.load(grid / paths.GRID_SETTINGS, GridSettings)
     scope: Scope = "node" if request.names or request.is_for_all_nodes else "grid"
     if scope == "grid":
-        new = pushable.assigned(settings, request.assignments)
-        for node in enrolment.enrolled(grid):
-            with _blaming(node.certificate.name):
-                check_together(node.config, new, node.certificate.role)
+        new = _for_grid(grid, settings, request.assignments)
         drafts = [_Draft("grid", grid / paths.GRID_SETTINGS, settings, new)]
-    with operator.session(grid) as session:
+    with operator.attempt(grid) as session:
+        if isinstance(session, operator.UnreachedError):
+            advice = ". If none has run yet, add --offline" if scope == "grid" else ""
+            raise UserError(f"{session}, so nothing has changed{advice}")
         census = Census(grid, session)
         targets = census.in_service
         if scope == "node":
@@ -81,7 +81,7 @@ def push(grid: Path, request: Request, tell: Callable[[str], None]) -> Document:
         if draft.path and draft.path in before and "applied" not in states and states & {*FAILED}:
             write_durably(draft.path, before[draft.path])
     if any(node["state"] == "applied" for node in nodes) and scope == "grid":
-        _refresh_copies(grid)
+        enrolment.copy_settings(grid, paths.node_folders(grid))
     order = census.book.order("grid") if scope == "grid" else None
     kept = (pushable.device_only(draft.new).get("sensors", []) for draft in drafts)
     return {
@@ -90,6 +90,31 @@ def push(grid: Path, request: Request, tell: Callable[[str], None]) -> Document:
         "nodes": nodes,
         "not_sent": sorted({sensor["driver"] for sensors in kept for sensor in sensors}),
     }
+
+
+def push_offline(grid: Path, assignments: list[str], tell: Callable[[str], None]) -> Document:
+    """Sends nothing: the grid's settings go to the folders and bundles that have yet to run."""
+    nodes = [node for node in enrolment.enrolled(grid) if node.is_a_node]
+    settings = toml.load(path := grid / paths.GRID_SETTINGS, GridSettings)
+    if (new := _for_grid(grid, settings, assignments)) != settings:
+        pushable.rewrite(path, pushable.rendered(new))
+    copies = set(enrolment.copy_settings(grid, paths.node_folders(grid)))
+    unused = [node for node in nodes if node.folder in copies]
+    if bundled := [n.folder.name for n in unused if bundles.place_of(grid, n).exists()]:
+        bundles.refresh(grid, bundled, tell)
+    return {
+        "updated": [node.folder.name for node in unused],
+        "bundles": bundled,
+        "have_run": [node.folder.name for node in nodes if node.folder not in copies],
+    }
+
+
+def _for_grid(grid: Path, settings: GridSettings, assignments: list[str]) -> GridSettings:
+    new = pushable.assigned(settings, assignments)
+    for node in enrolment.enrolled(grid):
+        with _blaming(node.certificate.name):
+            check_together(node.config, new, node.certificate.role)
+    return new
 
 
 def _chosen(census: Census, request: Request, tell: Callable[[str], None]) -> list[Device]:
@@ -102,14 +127,6 @@ def _chosen(census: Census, request: Request, tell: Callable[[str], None]) -> li
                 f"{node.name} is left out: it has no folder here, so it must be up, and --set used"
             )
     return list(chosen.values())
-
-
-def _refresh_copies(grid: Path) -> None:
-    """A card that is made from one of these must not start with older settings."""
-    text = (grid / paths.GRID_SETTINGS).read_bytes()
-    for folder in paths.node_folders(grid):
-        if not (folder / paths.SPOOL).exists():  # A node that runs there keeps its own.
-            write_durably(folder / paths.GRID_SETTINGS, text)
 
 
 @contextmanager
@@ -251,6 +268,6 @@ def pull(grid: Path) -> Document:
         taken.append(held.signed)
     books.add(grid, census.book.authority_key, taken)
     if any(one["file"] == str(grid / paths.GRID_SETTINGS) for one in updated):
-        _refresh_copies(grid)
+        enrolment.copy_settings(grid, paths.node_folders(grid))
     unfiled = [device.name for device in census.in_service if not device.enrolled]
     return {"updated": updated, "without_folder": unfiled}
