@@ -287,6 +287,9 @@ def test_the_laptop_and_the_gateway_are_lost_and_the_gap_refills(grid, tmp_path)
         for folder in (new / "nodes/hub", devices / "stolen"):
             stack.enter_context(started("run", folder))
         eventually(lambda: ask(devices / "stolen").get("route") == [])
+        # The gateway counts its links once a probe. Having missed this one, it would wait for 40.
+        linked_s = eventually(lambda: ask(new / "nodes/hub").get("uptime_s"))
+        eventually(lambda: ask(new / "nodes/hub").get("uptime_s", 0) > linked_s + 0.7)
         (devices / "park/sensor.py").write_text("")
         stack.enter_context(started("run", devices / "park"))
         sampled = eventually(lambda: ask(devices / "park"))["sampled"]
