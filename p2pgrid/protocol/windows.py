@@ -38,6 +38,8 @@ WINDOWS_AT_ONCE = 48
 # Enough to answer peers that are a full set of windows behind without going to the spool.
 _SETTLED_IN_MEMORY = 2 * WINDOWS_AT_ONCE
 _MAX_GAP_POLLS = 16
+# Polling this much less often halves a window's bytes, and adds a second or two.
+_METERED_POLLS = 8
 _IDLE_GAP_PROBES = 20
 
 
@@ -96,7 +98,8 @@ class Clustering(ABC, Generic[W]):
         self._census = Census()
         self._census.mark(self._me.name, self._me.clusters)
         self._awaited: set[Member] = set()
-        self._gap_s = self._settings.gossip.poll_interval_s
+        slowdown = _METERED_POLLS if self._me.record.is_metered else 1
+        self._gap_s = self._least_gap_s = slowdown * self._settings.gossip.poll_interval_s
         self._polled_at = self._agenda.now
         self._timer: Timer = self._agenda.after(self._gap_s, self._round)
         self._members.listeners.append(self._member_changed)
@@ -280,7 +283,7 @@ class Clustering(ABC, Generic[W]):
     def _round(self) -> None:
         self._advance_all()
         gossip = self._settings.gossip
-        longest_s = _MAX_GAP_POLLS * gossip.poll_interval_s
+        longest_s = _MAX_GAP_POLLS * self._least_gap_s
         if not self._active:
             slowdown = METERED_SLOWDOWN if self._me.record.is_metered else 1
             longest_s = max(longest_s, _IDLE_GAP_PROBES * slowdown * gossip.probe_interval_s)
@@ -298,8 +301,8 @@ class Clustering(ABC, Generic[W]):
         self._timer = self._agenda.after(self._polled_at + gap_s - self._agenda.now, self._round)
 
     def _hurry(self) -> None:
-        if self._gap_s != self._settings.gossip.poll_interval_s:
-            self._gap_s = self._settings.gossip.poll_interval_s
+        if self._gap_s != self._least_gap_s:
+            self._gap_s = self._least_gap_s
             self._set_timer()
 
     def _answered(self, peer: Member) -> None:
