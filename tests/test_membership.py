@@ -48,9 +48,14 @@ def test_a_crashed_node_is_suspected_and_then_failed_everywhere(tmp_path, seed, 
     assert ever_logged(net, "peer suspect") == ever_logged(net, "peer failed") == {victim.name}
 
 
-def test_all_of_fifty_see_a_silent_crash_within_a_few_probes(tmp_path):
+@pytest.mark.parametrize("reports_closed", [True, False])
+def test_all_of_fifty_see_a_crash_within_a_few_probes(tmp_path, reports_closed):
     net = Network(tmp_path, 1)
-    net.conditions.delay_s, net.conditions.jitter_s, net.reports_closed = 0.001, 0.002, False
+    net.conditions.delay_s, net.conditions.jitter_s, net.reports_closed = (
+        0.001,
+        0.002,
+        reports_closed,
+    )
     hosts, taken_s = net.grid(50), []
     net.run(10)
     for victim in hosts[5:10]:

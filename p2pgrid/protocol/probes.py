@@ -12,6 +12,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from p2pgrid.protocol.agenda import Agenda, Timer
 from p2pgrid.protocol.clock import PeerClock
@@ -63,7 +64,7 @@ class Prober:
         self._probing: set[Run] = set()
         self._probed_at: dict[str, float] = {}
         self.self_doubt = 0
-        links.on_dialled = links.on_lost = self._probe
+        links.on_dialled, links.on_lost = self._probe, partial(self._probe, had_link=True)
         links.on_unreachable = self._unreachable
         members.on_accused = lambda: self._doubt(+1)
         members.listeners.append(self._member_changed)
@@ -141,20 +142,21 @@ class Prober:
         if is_unchecked and self._links.is_linked(member):
             self._probe(member)
 
-    def _probe(self, target: Member) -> None:
+    def _probe(self, target: Member, *, had_link: bool = False) -> None:
         if target.run not in self._probing:
             self._probing.add(target.run)
             self._probed_at[target.name] = self._agenda.now
-            self._ping(target, self._try_again, None)
+            is_brisk = (had_link or self._links.is_linked(target)) and self._is_brisk(target)
+            self._ping(target, self._try_again, None, is_brisk)
 
     def _ping(
         self,
         target: Member,
         on_timeout: Callable[[int], None],
         asked_by: tuple[Member, int] | None,
+        is_brisk: bool = False,
     ) -> None:
         number = next(self._numbers)
-        is_brisk = self._links.is_linked(target) and self._is_brisk(target)
         timeout_s = _HELP_FOR * self._interval_s if asked_by else self._try_s(target, is_brisk)
         timer = self._agenda.after(timeout_s, lambda: on_timeout(number))
         incarnation, now = target.record.incarnation, self._agenda.now
