@@ -30,7 +30,7 @@ _STUCK_PROBES = 10
 # Between two polls, over the whole grid. Nodes choose at random, so 1 would miss many windows.
 _FITS_PER_WINDOW = 2
 # For one node, between two polls: it may be the only one that can fit a window.
-_LEAST_FITS = 0.1
+_LEAST_FITS = 1
 _NOTHING = Tally(0, 0, 0)
 
 
