@@ -8,7 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from p2pgrid.protocol.agenda import Agenda, Timer
+from p2pgrid.protocol.agenda import Agenda
 from p2pgrid.protocol.balance import Balancer
 from p2pgrid.protocol.members import Member, Members
 from p2pgrid.protocol.messages import Audit, Delivery, Ledger, Load, Receipt, WarehouseId
@@ -53,7 +53,7 @@ class Intake:
         self.balancer = Balancer(agenda, members, interval_s)
         self._waiting: _Requests = {}
         self._readings_waiting = 0
-        self._resting: Timer | None = None
+        self._is_resting = False
         self._spool = spool
         # Until its database answers, a gateway still names it. Otherwise the grid would forget
         # its warehouse, and a gateway with a wrong one would get the readings.
@@ -88,20 +88,21 @@ class Intake:
         self._start_if_worth_it()
 
     def _start_if_worth_it(self) -> None:
-        if self._waiting and (not self._resting or self._readings_waiting >= _WORTH_A_COMMIT):
+        if self._waiting and (not self._is_resting or self._readings_waiting >= _WORTH_A_COMMIT):
             self._start_job()
 
     def _rested(self) -> None:
-        self._resting = None
+        self._is_resting = False
         self._start_if_worth_it()
 
     def _start_job(self) -> None:
         if self._job_started_at is None:
             requests, self._waiting, self._job_started_at = self._waiting, {}, self._agenda.now
             self._readings_waiting = 0
-            if requests and not self._resting:
+            if requests and not self._is_resting:
                 gap_s = _COMMIT_GAP_S * min(self._interval_s, 1)
-                self._resting = self._agenda.after(gap_s, self._rested)
+                self._is_resting = True
+                self._agenda.after(gap_s, self._rested)
             job = partial(self._serve, requests, self._deployments)
             self._agenda.work("warehouse", job, self._served)
 

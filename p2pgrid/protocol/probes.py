@@ -83,12 +83,16 @@ class Prober:
         """The larger the grid, the likelier that a helper must first dial the target."""
         return 2 * self._answer_s(target) * self._members.magnitude
 
+    def _is_metered(self, peer: Member) -> bool:
+        """At either end of the link."""
+        return peer.record.is_metered or self._members.me.record.is_metered
+
     def _is_brisk(self, target: Member) -> bool:
         """Then the direct tries share one wait, and the helpers' nacks end the probe."""
-        is_metered = target.record.is_metered or self._members.me.record.is_metered
         round_trip_s = self._links.round_trip_s(target)
         is_quick = _BRISK_TRIES * _ROUND_TRIPS * round_trip_s <= self._interval_s / 2
-        return self._members.is_small and is_quick and not is_metered and not self.self_doubt
+        is_cheap = self._members.is_small and not self._is_metered(target)
+        return is_cheap and is_quick and not self.self_doubt
 
     def _try_s(self, target: Member, is_brisk: bool) -> float:
         return self._answer_s(target) / (_BRISK_TRIES if is_brisk else 1)
@@ -107,8 +111,7 @@ class Prober:
         self._agenda.after(self._period_s * self._agenda.rng.uniform(0.9, 1.1), self._tick)
 
     def _is_due(self, member: Member) -> bool:
-        is_metered = member.record.is_metered or self._members.me.record.is_metered
-        pause_s = METERED_SLOWDOWN * self._interval_s if is_metered else 0
+        pause_s = METERED_SLOWDOWN * self._interval_s if self._is_metered(member) else 0
         return self._agenda.now >= self._probed_at.get(member.name, -math.inf) + pause_s
 
     def _is_in_doubt(self, member: Member) -> bool:
